@@ -1,0 +1,3 @@
+from pgservo.cli.main import main
+
+main()

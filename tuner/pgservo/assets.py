@@ -1,0 +1,12 @@
+"""Finds the files that ship beside the code: `patches/`, `gucs/` and `configs/`."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def asset(relative: str) -> Path:
+    """The path of a shipped file or directory, named as in the repository."""
+    checkout = _PACKAGE.parents[1]
+    in_checkout = _PACKAGE.parent.name == "tuner"
+    return (checkout if in_checkout else _PACKAGE / "_assets") / relative

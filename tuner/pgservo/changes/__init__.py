@@ -1,0 +1,1 @@
+"""Changes to a server: journal the intent, act, read back, undo."""

@@ -1,0 +1,32 @@
+"""The entry point: gathers the commands, and turns failures into messages and exit codes."""
+
+import importlib
+import pkgutil
+import sys
+
+import typer
+
+from pgservo.cli import commands
+from pgservo.errors import Error
+
+# Plain help: Rich's formatter would double the time that --help takes.
+app = typer.Typer(
+    help="Find, prove and apply per-query settings for PostgreSQL.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for _module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
+    app.add_typer(importlib.import_module(_module.name).app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="pgservo")
+    except Error as error:
+        print(f"pgservo: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        print(f"pgservo: {where}{error.strerror or error}", file=sys.stderr)
+        sys.exit(Error.exit_code)

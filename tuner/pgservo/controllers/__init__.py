@@ -1,0 +1,1 @@
+"""Controllers observe a server and propose; they change nothing."""

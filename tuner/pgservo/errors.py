@@ -1,0 +1,30 @@
+"""Failures that a user can act on. Each class carries the command line's exit code."""
+
+
+class Error(Exception):
+    """Something failed. `cause` says what, and `fix` says what to do about it."""
+
+    exit_code = 1
+
+    def __init__(self, cause: str, fix: str = "") -> None:
+        super().__init__(f"{cause}\n{fix}" if fix else cause)
+        self.cause = cause
+        self.fix = fix
+
+
+class InputError(Error):
+    """An option, a value or a file is wrong."""
+
+    exit_code = 2
+
+
+class NoConnectionError(Error):
+    """The server cannot be reached, or the connection to it was lost."""
+
+    exit_code = 3
+
+
+class UnsafeError(Error):
+    """The request was understood, and refused because it could do harm."""
+
+    exit_code = 4

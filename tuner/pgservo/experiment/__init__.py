@@ -1,0 +1,1 @@
+"""Measurement: replaying statements, searching for candidates and proving them."""

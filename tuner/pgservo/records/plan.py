@@ -1,0 +1,77 @@
+"""A query plan, the same whichever format EXPLAIN wrote it in. None means unknown."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class SortUse:
+    """What one process used for a sort."""
+
+    method: str
+    kb: int
+    on_disk: bool
+
+
+@dataclass(frozen=True)
+class PlanNode:
+    kind: str
+    """The JSON format's "Node Type", such as `Seq Scan`, `Aggregate` or `Hash Join`."""
+    strategy: str | None = None
+    """For aggregates and set operations: `Plain`, `Sorted`, `Hashed` or `Mixed`."""
+    parallel: bool = False
+    relation: str | None = None
+    index: str | None = None
+    subplan: str | None = None
+    """`InitPlan 1`, `SubPlan 2` or `CTE name`, on the top node of such a plan."""
+    cost: float | None = None
+    estimated_rows: float | None = None
+    width: int | None = None
+    rows: float | None = None
+    """Actual rows for each loop."""
+    loops: int | None = None
+    """0 for a node that never ran."""
+    ms: float | None = None
+    """Actual total time for each loop."""
+    rows_removed: float | None = None
+    """By filters and join filters, for each loop."""
+    workers_planned: int | None = None
+    workers_launched: int | None = None
+    worker_rows: tuple[float, ...] = ()
+    """Rows that each worker produced in all; only VERBOSE shows them."""
+    sorts: tuple[SortUse, ...] = ()
+    """The leader's, then the workers'."""
+    batches: int | None = None
+    """Of a Hash node or hashed aggregate: the most in any process."""
+    planned_partitions: int | None = None
+    memory_kb: int | None = None
+    """Peak of a hash table, cache or tuple store: the most in any process."""
+    disk_kb: int | None = None
+    """Spilled by a hashed aggregate or tuple store: the most in any process."""
+    lossy_blocks: int | None = None
+    cache_evictions: int | None = None
+    counters: Mapping[str, float] = field(default_factory=dict)
+    """From EXPLAIN (SERVO), named as the columns of `pgservo.stat_queries`."""
+    children: tuple["PlanNode", ...] = ()
+
+    def walk(self) -> Iterator["PlanNode"]:
+        """This node and all below it, parents first."""
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+@dataclass(frozen=True)
+class Plan:
+    root: PlanNode
+    queryid: int | None = None
+    planning_ms: float | None = None
+    execution_ms: float | None = None
+    jit_functions: int | None = None
+    jit_ms: float | None = None
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """From EXPLAIN (SETTINGS)."""
+
+    @property
+    def analyzed(self) -> bool:
+        return self.root.loops is not None

@@ -1,0 +1,62 @@
+"""A workload: the statements to tune, however they were written down."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One way in which the application calls a query."""
+
+    values: tuple[str | None, ...] = ()
+    """Bind values in text form; None is NULL."""
+    types: tuple[str, ...] | None = None
+    """Type names of the values; None leaves them to the server."""
+    sql: str | None = None
+    """This call's text, where its literals differ from the query's."""
+    calls: int = 1
+    """How many of the query's calls this sample stands for."""
+    heavy: bool = False
+    """Kept for being the slowest known, rather than for being typical."""
+
+
+@dataclass(frozen=True)
+class Query:
+    """One read-only statement. None means unknown."""
+
+    name: str
+    sql: str
+    origin: str = ""
+    """Where it came from, such as `report.sql:12`."""
+    placeholders: int = 0
+    """The highest `$n` in the text."""
+    samples: tuple[Sample, ...] = ()
+    database: str | None = None
+    role: str | None = None
+    search_path: str | None = None
+    baseline: Mapping[str, str] = field(default_factory=dict)
+    """What the client sets before it, by lower-case name, as `set_config` takes it."""
+    calls: int | None = None
+    total_ms: float | None = None
+
+
+@dataclass(frozen=True)
+class Refused:
+    """A statement that is reported and never sent to a server."""
+
+    name: str
+    origin: str
+    reason: str
+    invalid: bool = False
+    """True if it cannot be read; False if it is valid but not a read-only query."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    entries: tuple[Query | Refused, ...]
+    """In the order written, with unique names."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def queries(self) -> list[Query]:
+        return [entry for entry in self.entries if isinstance(entry, Query)]

@@ -1,0 +1,1 @@
+"""Building PostgreSQL, and running throwaway clusters."""

@@ -1,0 +1,1 @@
+"""The state file: one versioned SQLite database."""
