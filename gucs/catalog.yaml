@@ -1,0 +1,145 @@
+# The settings that pgservo tunes. Types, units and hard limits come from pg_settings; this file
+# holds policy only, and a knob that a server lacks is ignored there.
+#
+#   scope   what it is tuned for
+#   stage   plan: only the planner reads it.  execute: it also acts on a finished plan.
+#   values  what the search may try, as SET takes them
+#   nodes   the plan nodes that make it worth trying; none means any plan
+#   memory  what it costs: its value, times the knob in `times` if any, for each `per`:
+#           buffer (a sort or tuple store in one process), hash (a hash table in one process)
+#           or worker (a parallel worker)
+#   effect  what it does, for the sentence shown to the user
+version: 1
+knobs:
+  pgservo.tuple_queue_size:
+    scope: query
+    stage: execute
+    values: [64kB, 256kB, 1MB, 4MB, 16MB]
+    nodes: &gathers [Gather, Gather Merge]
+    memory: {per: worker}
+    effect: sizes the queue through which each worker passes rows to the leader
+  pgservo.tuple_batch_size:
+    scope: query
+    stage: execute
+    values: [0, 4kB, 8kB, 32kB]
+    nodes: *gathers
+    memory: {per: worker}
+    effect: packs many rows into each message from a worker
+  pgservo.tuple_spill_ratio:
+    scope: query
+    stage: execute
+    values: [0, 1, 4, 16]
+    nodes: *gathers
+    memory: {per: worker, times: work_mem}
+    effect: lets a worker with a full queue carry on into its own memory
+  pgservo.scan_initial_chunk:
+    scope: query
+    stage: execute
+    values: [0, 1, 16]
+    nodes: &parallel_scan [Parallel Seq Scan]
+    effect: starts a parallel scan with small chunks
+  pgservo.scan_min_chunk:
+    scope: query
+    stage: execute
+    values: [1, 32, 256]
+    nodes: *parallel_scan
+    effect: puts a floor under the chunks of a parallel scan
+  pgservo.scan_max_chunk:
+    scope: query
+    stage: execute
+    values: [4, 64, 8192]
+    nodes: *parallel_scan
+    effect: puts a ceiling on the chunks of a parallel scan
+  pgservo.scan_rampdown_chunks:
+    scope: query
+    stage: execute
+    values: [16, 64, 512]
+    nodes: *parallel_scan
+    effect: sets how early the chunks of a parallel scan start to shrink
+
+  work_mem:
+    scope: query
+    stage: execute
+    values: [1MB, 4MB, 16MB, 64MB, 256MB]
+    nodes: [Sort, Incremental Sort, Hash, Aggregate, SetOp, Materialize, Memoize, WindowAgg,
+            Bitmap Heap Scan, CTE Scan, Recursive Union, Function Scan]
+    memory: {per: buffer}
+    effect: sizes each sort and hash table
+  hash_mem_multiplier:
+    scope: query
+    stage: execute
+    values: [1, 2, 8]
+    nodes: [Hash, Hashed Aggregate, Mixed Aggregate, Hashed SetOp, Memoize]
+    memory: {per: hash, times: work_mem}
+    effect: sizes hash tables apart from sorts
+  parallel_leader_participation:
+    scope: query
+    stage: execute
+    values: &switch [on, off]
+    nodes: *gathers
+    effect: decides whether the leader scans too, or only collects rows
+
+  max_parallel_workers_per_gather:
+    scope: query
+    stage: plan
+    values: [0, 1, 2, 4, 8]
+    effect: sets the number of parallel workers
+  parallel_tuple_cost:
+    scope: query
+    stage: plan
+    values: [0.001, 0.01, 0.1]
+    effect: sets what the planner charges for a row passed to the leader
+  parallel_setup_cost:
+    scope: query
+    stage: plan
+    values: [100, 1000, 100000]
+    effect: sets what the planner charges for starting workers
+  random_page_cost:
+    scope: query
+    stage: plan
+    values: [1.1, 2, 4, 10]
+    effect: sets what the planner charges for a page read through an index
+  jit:
+    scope: query
+    stage: plan
+    values: *switch
+    effect: decides whether expressions are compiled
+
+  enable_hashjoin:
+    {scope: query, stage: plan, values: *switch, nodes: [Hash Join], effect: governs hash joins}
+  enable_mergejoin:
+    {scope: query, stage: plan, values: *switch, nodes: [Merge Join], effect: governs merge joins}
+  enable_nestloop:
+    {scope: query, stage: plan, values: *switch, nodes: [Nested Loop], effect: governs nested loops}
+  enable_parallel_hash:
+    {scope: query, stage: plan, values: *switch, nodes: [Parallel Hash],
+     effect: governs hash tables that workers share}
+  enable_hashagg:
+    {scope: query, stage: plan, values: *switch, nodes: [Hashed Aggregate, Mixed Aggregate],
+     effect: governs grouping by hashing}
+  enable_presorted_aggregate:
+    {scope: query, stage: plan, values: *switch, nodes: [Sorted Aggregate, Plain Aggregate],
+     effect: governs sorting the input of DISTINCT and ORDER BY aggregates}
+  enable_sort:
+    {scope: query, stage: plan, values: *switch, nodes: [Sort], effect: governs explicit sorts}
+  enable_incremental_sort:
+    {scope: query, stage: plan, values: *switch, nodes: [Incremental Sort],
+     effect: governs incremental sorts}
+  enable_gathermerge:
+    {scope: query, stage: plan, values: *switch, nodes: [Gather Merge],
+     effect: governs merging the workers' sorted rows}
+  enable_material:
+    {scope: query, stage: plan, values: *switch, nodes: [Materialize],
+     effect: governs storing a join's inner rows}
+  enable_memoize:
+    {scope: query, stage: plan, values: *switch, nodes: [Memoize],
+     effect: governs caching a nested loop's inner rows}
+  enable_seqscan:
+    {scope: query, stage: plan, values: *switch, nodes: [Seq Scan],
+     effect: governs sequential scans}
+  enable_indexscan:
+    {scope: query, stage: plan, values: *switch, nodes: [Index Scan, Index Only Scan],
+     effect: governs index scans}
+  enable_bitmapscan:
+    {scope: query, stage: plan, values: *switch, nodes: [Bitmap Heap Scan],
+     effect: governs bitmap scans}

@@ -1,0 +1,94 @@
+"""Facts about a plan: its shape, where its time goes, and how many processes run each node."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pgservo.records.plan import Plan, PlanNode
+
+GATHERS = ("Gather", "Gather Merge")
+
+
+@dataclass(frozen=True)
+class Site:
+    """A node in the context of its plan."""
+
+    node: PlanNode
+    processes: int
+    """How many run it at once."""
+    own_share: float
+    """Of the query's time, or failing that its cost, spent in this node alone."""
+    share: float
+    """The same, for this node and all below it."""
+
+    @property
+    def label(self) -> str:
+        node = self.node
+        kind = f"Parallel {node.kind}" if node.parallel else node.kind
+        return f"{kind} on {node.relation}" if node.relation else kind
+
+    @property
+    def rows(self) -> float:
+        """Rows that it returned in all, or is estimated to."""
+        node = self.node
+        if node.rows is not None and node.loops is not None:
+            return node.rows * node.loops
+        return (node.estimated_rows or 0) * self.processes
+
+
+def sites(plan: Plan) -> list[Site]:
+    """The plan's nodes, parents first, less those known not to have run."""
+    timed = plan.root.ms is not None
+
+    def weight(node: PlanNode, processes: int) -> float:
+        if timed:
+            return (node.ms or 0) * max(1, (node.loops or 0) / processes)
+        return node.cost or 0
+
+    # A Limit costs less than its input, so the root is not always the largest.
+    placed = list(place(plan.root))
+    whole = max(weight(node, processes) for node, processes in placed)
+    found = []
+    for node, processes in placed:
+        total = weight(node, processes)
+        below = sum(weight(child, _below(node, processes)) for child in node.children)
+        shares = (max(total - below, 0) / whole, total / whole) if whole else (1 / len(placed), 1)
+        if node.loops != 0:
+            found.append(Site(node, processes, *shares))
+    return found
+
+
+def place(node: PlanNode, processes: int = 1) -> Iterator[tuple[PlanNode, int]]:
+    """Every node, with the number of processes that are planned to run it."""
+    yield node, processes
+    for child in node.children:
+        yield from place(child, _below(node, processes))
+
+
+def _below(node: PlanNode, processes: int) -> int:
+    return (node.workers_planned or 0) + 1 if node.kind in GATHERS else processes
+
+
+def node_names(plan: Plan) -> set[str]:
+    """Every name by which the catalog can refer to a node of this plan."""
+    names = set()
+    for node in plan.root.walk():
+        names.add(node.kind)
+        if node.parallel:
+            names.add(f"Parallel {node.kind}")
+        if node.strategy:
+            names.add(f"{node.strategy} {node.kind}")
+    return names
+
+
+def most_workers(plan: Plan) -> int:
+    return max(node.workers_planned or 0 for node in plan.root.walk())
+
+
+def shape(plan: Plan) -> str:
+    """A fingerprint of what the plan does, whatever its costs and row counts."""
+    outline = [
+        (n.kind, n.strategy, n.parallel, n.relation, n.index, n.workers_planned, len(n.children))
+        for n in plan.root.walk()
+    ]
+    return hashlib.sha256(repr((outline, bool(plan.jit_functions))).encode()).hexdigest()[:16]

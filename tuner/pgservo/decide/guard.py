@@ -1,0 +1,86 @@
+"""Whether a candidate fits the budget."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from pgservo.decide.features import most_workers, place
+from pgservo.knobs import Catalog, Settings, amount
+from pgservo.records.plan import Plan, PlanNode
+from pgservo.records.tuning import Budget
+from pgservo.units import describe_size
+
+_HASH_TABLES = {"Hash", "Memoize"}
+_BUFFERS = {
+    "Sort",
+    "Incremental Sort",
+    "Materialize",
+    "WindowAgg",
+    "CTE Scan",
+    "Recursive Union",
+    "Function Scan",
+    "Table Function Scan",
+    "Bitmap Heap Scan",
+    "Aggregate",  # DISTINCT, ORDER BY and ordered-set aggregates sort, and plans do not show it
+}
+
+
+@dataclass(frozen=True)
+class Situation:
+    """A plan, the settings that gave it, and the room there is to change them."""
+
+    plan: Plan
+    current: Settings
+    """The value of every knob that the server has, as SHOW writes it."""
+    catalog: Catalog
+    budget: Budget
+    max_workers: int
+    """The server's limit."""
+    fixed: frozenset[str] = frozenset()
+    """Set by the client, whose value would win over a rule."""
+
+    def can_set(self, name: str) -> bool:
+        return name in self.catalog and name in self.current and name not in self.fixed
+
+    @property
+    def worker_limit(self) -> int:
+        cpus = self.budget.cpus
+        return self.max_workers if cpus is None else min(self.max_workers, cpus - 1)
+
+
+def extra_memory(baseline: Situation, settings: Settings, plan: Plan | None = None) -> int:
+    """Bytes that `settings` allow beyond the baseline, on `plan` if they change the plan."""
+    after = _allowed(plan or baseline.plan, {**baseline.current, **settings}, baseline.catalog)
+    return round(after - _allowed(baseline.plan, baseline.current, baseline.catalog))
+
+
+def objection(baseline: Situation, settings: Settings, plan: Plan | None = None) -> str | None:
+    """Why a candidate may not run, or None if it may."""
+    extra = extra_memory(baseline, settings, plan)
+    if extra > baseline.budget.memory:
+        allowed = describe_size(baseline.budget.memory)
+        return f"may use {describe_size(extra)} more memory, and the budget is {allowed}"
+    workers = most_workers(plan or baseline.plan)
+    if workers > max(baseline.worker_limit, most_workers(baseline.plan)):
+        return f"plans {workers} workers, and the limit is {baseline.worker_limit}"
+    return None
+
+
+def _allowed(plan: Plan, values: Settings, catalog: Catalog) -> float:
+    """The most that the plan may use: each setting, times its nodes, times their processes."""
+    users: Counter[str | None] = Counter()
+    for node, processes in place(plan.root):
+        users[_memory_use(node)] += processes
+        users["worker"] += node.workers_planned or 0
+    return sum(
+        users[knob.memory_per]
+        * amount(values[knob.name])
+        * (amount(values[knob.memory_times]) if knob.memory_times else 1)
+        for knob in catalog.values()
+        if knob.memory_per and knob.name in values
+    )
+
+
+def _memory_use(node: PlanNode) -> str | None:
+    if node.kind in _HASH_TABLES or node.strategy in ("Hashed", "Mixed"):
+        return "hash"
+    return "buffer" if node.kind in _BUFFERS else None

@@ -1,0 +1,33 @@
+"""Guesses that a plan and its counters justify. Only an experiment can say whether they help."""
+
+from dataclasses import replace
+
+from pgservo.decide.features import sites
+from pgservo.decide.guard import Situation
+from pgservo.decide.proposers import memory, methods, parallel, scans, transport
+from pgservo.records.tuning import Candidate
+
+_PROPOSERS = (
+    transport.propose,
+    scans.propose,
+    parallel.propose,
+    memory.propose,
+    methods.propose,
+)
+
+
+def propose(situation: Situation) -> list[Candidate]:
+    """Distinct candidates that change something, best guess first. The guard has not seen them."""
+    plan_sites = sites(situation.plan)
+    guesses = [guess for proposer in _PROPOSERS for guess in proposer(situation, plan_sites)]
+    distinct: dict[frozenset[tuple[str, str]], Candidate] = {}
+    for guess in sorted(guesses, key=lambda guess: -guess.promise):
+        changes = {
+            name: value
+            for name, value in guess.settings.items()
+            if situation.can_set(name) and value != situation.current[name]
+        }
+        # The first setting carries the idea and its reason; the others only support it.
+        if next(iter(guess.settings)) in changes:
+            distinct.setdefault(frozenset(changes.items()), replace(guess, settings=changes))
+    return list(distinct.values())

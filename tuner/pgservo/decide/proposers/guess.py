@@ -1,0 +1,14 @@
+"""What the proposers share."""
+
+from pgservo.decide.features import Site
+from pgservo.knobs import Settings
+from pgservo.records.tuning import Candidate
+
+
+def guess(source: str, site: Site, promise: float, settings: Settings, reason: str) -> Candidate:
+    return Candidate(settings, dict.fromkeys(settings, reason), source, promise, site.label)
+
+
+def about(site: Site) -> str:
+    """The node's row count, marked where it is only an estimate."""
+    return f"{'' if site.node.loops is not None else 'an estimated '}{site.rows:,.0f} rows"

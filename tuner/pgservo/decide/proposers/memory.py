@@ -1,0 +1,81 @@
+"""Sorts, hash tables and caches that outgrow `work_mem`.
+
+A spill is a reason to try more memory and no more than that: while temporary files stay in the
+page cache, the smaller structure is often the faster one.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from pgservo.decide.features import Site
+from pgservo.decide.guard import Situation, extra_memory
+from pgservo.decide.proposers.guess import guess
+from pgservo.knobs import amount
+from pgservo.records.tuning import Candidate
+from pgservo.units import KB, MB, describe_size, format_size
+
+# A sorted row in memory also has a tuple header, an allocation header and a slot in the array.
+_SORT_ROW_OVERHEAD = 64
+_HEADROOM = 1.25
+
+
+def propose(situation: Situation, sites: Sequence[Site]) -> Iterator[Candidate]:
+    work_mem = amount(situation.current["work_mem"])
+    for site in sites:
+        shortage = _shortage(situation, site, work_mem)
+        if shortage is None:
+            continue
+        needed, what = shortage
+        enough = MB << max(0, math.ceil(math.log2(max(needed, 2 * work_mem) / MB)))
+        size = enough
+        while size > work_mem and _over_budget(situation, size):
+            size //= 2
+        if size <= work_mem:
+            continue
+        outcome = "should hold it" if size == enough else "is as near as the memory budget allows"
+        reason = f"{site.label} {what}: work_mem of {describe_size(size)} {outcome}."
+        promise = 0.05 + site.own_share * (0.3 if size == enough else 0.1)
+        yield guess("memory", site, promise, {"work_mem": format_size(size)}, reason)
+
+
+def _over_budget(situation: Situation, work_mem: int) -> bool:
+    return extra_memory(situation, {"work_mem": format_size(work_mem)}) > situation.budget.memory
+
+
+def _shortage(situation: Situation, site: Site, work_mem: float) -> tuple[float, str] | None:
+    """The `work_mem` that the node needs and the sign of it, if it has too little."""
+    node = site.node
+    if node.kind == "Sort":
+        return _sort_shortage(site, work_mem)
+    multiplier = amount(situation.current["hash_mem_multiplier"])
+    if node.kind == "Hash" and (batches := node.batches or 0) > 1:
+        return batches * work_mem, f"was split into {batches} batches on disk"
+    if node.disk_kb:
+        spilled = node.disk_kb * KB
+        needed = work_mem + 4 * spilled / (multiplier if node.strategy else 2)
+        return needed, f"spilled {describe_size(spilled)} to disk"
+    if node.planned_partitions and node.loops is None:
+        return node.planned_partitions * work_mem, "is estimated to spill to disk"
+    if node.lossy_blocks:
+        return 8 * work_mem, f"had to recheck every row of {node.lossy_blocks:,} pages"
+    if node.cache_evictions:
+        return 8 * work_mem, f"evicted {node.cache_evictions:,} entries"
+    return None
+
+
+def _sort_shortage(site: Site, work_mem: float) -> tuple[float, str] | None:
+    node = site.node
+    rows = node.rows if node.rows is not None else node.estimated_rows or 0
+    if node.loops is None:
+        needed = _HEADROOM * rows * ((node.width or 0) + _SORT_ROW_OVERHEAD)
+        estimate = f"is estimated to need {describe_size(needed)}, and so to spill to disk"
+        return (needed, estimate) if needed > _HEADROOM * work_mem else None
+    spills = [use.kb * KB for use in node.sorts if use.on_disk]
+    if not spills:
+        return None
+    # The input, because a Limit may have fetched only a few of the sorted rows. Any process can
+    # end up with nearly all of them, but sizing for the busiest one seen is nearer the usual case.
+    rows = max(rows, node.children[-1].rows or 0) if node.children else rows
+    busiest = max(spills) * len(spills) / sum(spills)
+    needed = _HEADROOM * (max(spills) + busiest * rows * _SORT_ROW_OVERHEAD)
+    return needed, f"spilled {describe_size(sum(spills))} to disk"

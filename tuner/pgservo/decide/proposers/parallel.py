@@ -1,0 +1,57 @@
+"""Whether to use workers, and how many."""
+
+from collections.abc import Iterator, Sequence
+
+from pgservo.decide.features import GATHERS, Site
+from pgservo.decide.guard import Situation
+from pgservo.decide.proposers.guess import about, guess
+from pgservo.decide.proposers.transport import ROOMY
+from pgservo.records.tuning import Candidate
+
+WORKERS = "max_parallel_workers_per_gather"
+
+_SCANS = ("Seq Scan", "Index Scan", "Index Only Scan", "Bitmap Heap Scan")
+_MANY_ROWS = 50_000
+_TOO_SHORT_FOR_WORKERS_MS = 50
+
+
+def propose(situation: Situation, sites: Sequence[Site]) -> Iterator[Candidate]:
+    for site in sites:
+        if site.node.kind in GATHERS:
+            yield from _for_gather(situation, site)
+        elif site.node.kind in _SCANS and site.processes == 1 and situation.worker_limit:
+            yield from _for_serial_scan(situation, site)
+
+
+def _for_serial_scan(situation: Situation, site: Site) -> Iterator[Candidate]:
+    if site.rows + (site.node.rows_removed or 0) < _MANY_ROWS:
+        return
+    reason = (
+        f"{site.label} returns {about(site)} in one process, and the planner charges so much "
+        "for passing a row to the leader that it uses no workers."
+    )
+    promise = 0.25 + 0.3 * site.share
+    cheap = {"parallel_tuple_cost": "0.001", **ROOMY}
+    if situation.current.get(WORKERS) == "0":
+        reason = f"{site.label} returns {about(site)} in one process, as workers are turned off."
+        cheap = {WORKERS: str(min(2, situation.worker_limit))}
+    yield guess("parallel", site, promise, cheap, reason)
+    yield guess("one worker", site, promise * 0.9, {**cheap, WORKERS: "1"}, reason)
+
+
+def _for_gather(situation: Situation, site: Site) -> Iterator[Candidate]:
+    planned = site.node.workers_planned or 0
+    elapsed = situation.plan.execution_ms
+    if elapsed is not None and elapsed < _TOO_SHORT_FOR_WORKERS_MS:
+        reason = f"The query takes {elapsed:.0f} ms, and starting workers costs several of them."
+        yield guess("serial", site, 0.3, {WORKERS: "0"}, reason)
+    if planned > 1:
+        reason = f"{site.label} runs {planned + 1} processes, which may compete for the processors."
+        yield guess("fewer workers", site, 0.12 * site.share, {WORKERS: str(planned // 2)}, reason)
+    if situation.current.get(WORKERS) == str(planned) and planned < situation.worker_limit:
+        more = str(min(2 * planned, situation.worker_limit))
+        reason = f"{site.label} is held to {planned} workers, and the server allows more."
+        yield guess("more workers", site, 0.15 * site.share, {WORKERS: more}, reason)
+    if site.rows >= _MANY_ROWS and planned > 1:
+        reason = f"The leader both scans and collects {about(site)}, so workers may wait for it."
+        yield guess("leader", site, 0.1, {"parallel_leader_participation": "off"}, reason)

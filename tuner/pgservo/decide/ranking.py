@@ -1,0 +1,47 @@
+"""The order of a search: which guess goes next, and which trials lead."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pgservo.decide.guard import Situation
+from pgservo.decide.proposers import propose
+from pgservo.records.tuning import Candidate, Trial
+
+LEAD = 1.1
+"""The speed-up, in one run, that makes a trial worth building on."""
+
+_AS_GOOD = 1.03
+_REPEAT_DISCOUNT = 0.3
+
+
+def leaders(trials: Sequence[Trial], baseline_ms: float) -> list[Trial]:
+    """Trials that beat the baseline, best first. Among equals: fewer settings, less memory."""
+    left = [(trial.ms, trial) for trial in trials if trial.ms and trial.ms * LEAD < baseline_ms]
+    ranked = []
+    while left:
+        fastest = min(ms for ms, _ in left)
+        best = min(
+            (entry for entry in left if entry[0] <= fastest * _AS_GOOD),
+            key=lambda entry: (len(entry[1].candidate.settings), entry[1].extra_memory, entry[0]),
+        )
+        ranked.append(best[1])
+        left = [entry for entry in left if entry is not best]
+    return ranked
+
+
+def guesses(baseline: Situation, trials: Sequence[Trial], leader: Trial | None) -> list[Candidate]:
+    """Guesses from the baseline's counters and, on top of the leader, from the leader's."""
+    pool = propose(baseline)
+    if leader and leader.plan:
+        current = {**baseline.current, **leader.candidate.settings}
+        further = propose(replace(baseline, plan=leader.plan, current=current))
+        pool = [on_top(leader.candidate, guess) for guess in further] + pool
+    # Each idea gets a turn before any gets many.
+    turns = Counter(trial.candidate.source for trial in trials)
+    return sorted(pool, key=lambda guess: -guess.promise * _REPEAT_DISCOUNT ** turns[guess.source])
+
+
+def on_top(base: Candidate, addition: Candidate) -> Candidate:
+    why = {**base.why, **{name: addition.why[name] for name in addition.settings}}
+    return replace(addition, settings={**base.settings, **addition.settings}, why=why)

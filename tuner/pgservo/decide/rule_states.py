@@ -1,0 +1,21 @@
+"""Which changes of state pgservo may make to a rule. A person's `set_rule` is not bound by it."""
+
+from pgservo.records.rule import RuleState
+
+_TRIAL, _KEPT, _REJECTED = RuleState.TRIAL, RuleState.KEPT, RuleState.REJECTED
+_REVERTED, _PINNED, _STALE = RuleState.REVERTED, RuleState.PINNED, RuleState.STALE
+
+# None is a query with no rule.
+_NEXT: dict[RuleState | None, set[RuleState]] = {
+    None: {_TRIAL, _KEPT},
+    _TRIAL: {_KEPT, _REJECTED, _REVERTED},
+    _KEPT: {_KEPT, _REVERTED, _STALE},
+    _REJECTED: {_TRIAL, _KEPT},
+    _REVERTED: {_TRIAL, _KEPT},
+    _STALE: {_TRIAL, _KEPT, _REVERTED},
+    _PINNED: {_REVERTED},
+}
+
+
+def may_become(state: RuleState | None, goal: RuleState) -> bool:
+    return goal in _NEXT[state]

@@ -1,0 +1,58 @@
+"""The catalog of knobs: tuning policy from `gucs/catalog.yaml`, which documents its fields."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+
+import yaml
+
+from pgservo.assets import asset
+from pgservo.units import parse_size
+
+Settings = Mapping[str, str]
+"""Setting names and their values, as SET takes them."""
+
+
+@dataclass(frozen=True)
+class Knob:
+    name: str
+    scope: str
+    stage: str
+    values: tuple[str, ...]
+    nodes: frozenset[str]
+    effect: str
+    memory_per: str | None
+    memory_times: str | None
+
+
+Catalog = Mapping[str, Knob]
+
+
+@cache
+def catalog(scope: str = "query") -> Catalog:
+    """The knobs of one scope, by name."""
+    # BaseLoader keeps every scalar as text: `off` must reach the server as "off".
+    document = yaml.load(asset("gucs/catalog.yaml").read_bytes(), yaml.BaseLoader)
+    return {
+        name: Knob(
+            name=name,
+            scope=scope,
+            stage=entry["stage"],
+            values=tuple(entry["values"]),
+            nodes=frozenset(entry.get("nodes", ())),
+            effect=entry["effect"],
+            memory_per=entry.get("memory", {}).get("per"),
+            memory_times=entry.get("memory", {}).get("times"),
+        )
+        for name, entry in document["knobs"].items()
+        if entry["scope"] == scope
+    }
+
+
+def amount(value: str) -> float:
+    """A numeric value as SHOW writes it; a size comes back in bytes."""
+    return parse_size(value) if value.endswith("B") else float(value)
+
+
+def describe(settings: Settings) -> str:
+    return ", ".join(f"{name}={value}" for name, value in settings.items())

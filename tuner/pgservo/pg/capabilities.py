@@ -1,0 +1,72 @@
+"""Finds out what a server can do, from `pg_settings` and the catalogs."""
+
+from pgservo.pg.connection import Connection
+from pgservo.records.server import Place, Server, Setting
+
+
+def read_settings(conn: Connection) -> dict[str, Setting]:
+    """The settings that really exist: `pg_settings` leaves out made-up dotted names."""
+    rows = conn.rows(
+        "SELECT name, pg_catalog.current_setting(name), setting, unit, vartype, min_val, max_val,"
+        " enumvals, context, source FROM pg_catalog.pg_settings"
+    )
+    return {
+        name.lower(): Setting(name, shown, value, unit, kind, low, high, tuple(enum or ()), *rest)
+        for name, shown, value, unit, kind, low, high, enum, *rest in rows
+    }
+
+
+def inspect(conn: Connection) -> Server:
+    ((database, user, standby, created, identifiable),) = conn.rows(
+        "SELECT pg_catalog.current_database(), current_user, pg_catalog.pg_is_in_recovery(),"
+        " EXISTS (SELECT FROM pg_catalog.pg_extension WHERE extname = 'pgservo'),"
+        " pg_catalog.has_function_privilege('pg_catalog.pg_control_system()', 'EXECUTE')"
+    )
+    node = f"{conn.driver.info.host}:{conn.driver.info.port}"
+    # Some hosting services withhold the identifier; the address then has to do.
+    identifier = "SELECT system_identifier::text FROM pg_catalog.pg_control_system()"
+    cluster = conn.value(identifier) if identifiable else node
+    return Server(Place(cluster, node, database), user, standby, read_settings(conn), created)
+
+
+def role_defaults(conn: Connection, role: str) -> dict[str, str]:
+    """What logging in as `role` would set here, and this session may set too."""
+    rows = conn.rows(
+        """
+        SELECT lower(o.option_name), o.option_value
+        FROM pg_catalog.pg_db_role_setting AS s
+        JOIN pg_catalog.pg_roles AS r ON r.oid = s.setrole
+        LEFT JOIN pg_catalog.pg_database AS d ON d.oid = s.setdatabase
+        CROSS JOIN pg_catalog.pg_options_to_table(s.setconfig) AS o
+        LEFT JOIN pg_catalog.pg_settings AS known ON lower(known.name) = lower(o.option_name)
+        WHERE r.rolname = %s
+          AND (s.setdatabase = 0 OR d.datname = pg_catalog.current_database())
+          AND (known.context = 'user' OR known.name IS NULL AND o.option_name LIKE '%%.%%')
+        ORDER BY s.setdatabase <> 0
+        """,
+        (role,),
+    )
+    return dict(rows)
+
+
+def volatile_among(conn: Connection, functions: set[tuple[str | None, str]]) -> list[str]:
+    """The names, given as (schema or None, name), that may call a volatile function.
+
+    Overloads are not told apart. One that takes `internal`, such as a sampling method's handler,
+    cannot be called from SQL.
+    """
+    rows = conn.rows(
+        """
+        SELECT DISTINCT p.proname::text
+        FROM ROWS FROM (pg_catalog.unnest(%s::text[]), pg_catalog.unnest(%s::text[]))
+             AS called (schema, name)
+        JOIN pg_catalog.pg_proc AS p ON p.proname = called.name
+        JOIN pg_catalog.pg_namespace AS n ON n.oid = p.pronamespace
+        WHERE p.provolatile = 'v' AND 'internal'::regtype <> ALL (p.proargtypes)
+          AND (n.nspname = called.schema
+               OR called.schema IS NULL AND n.nspname = ANY (pg_catalog.current_schemas(true)))
+        ORDER BY 1
+        """,
+        ([schema for schema, _ in functions], [name for _, name in functions]),
+    )
+    return [name for (name,) in rows]

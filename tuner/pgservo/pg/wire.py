@@ -1,0 +1,79 @@
+"""Sends one statement of a user's over the extended protocol, and streams its result.
+
+The extended protocol refuses a string of several statements, so nothing can COMMIT its way out of
+the surrounding transaction. psycopg's cursors fall back to the simple protocol when there are no
+parameters, which is why this module drives libpq itself.
+"""
+
+import selectors
+import time
+from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
+
+from psycopg import errors
+from psycopg.pq import ExecStatus
+from psycopg.pq.abc import PGresult
+
+from pgservo.pg.connection import Connection
+
+_ROWS_AT_A_TIME = 256
+_TICK_SECONDS = 0.2
+
+
+def stream(
+    conn: Connection,
+    sql: str,
+    values: Sequence[str | None],
+    types: Sequence[int] | None,
+    tick: Callable[[], None],
+) -> Iterator[PGresult]:
+    """The statement's rows, a few at a time. `tick` is called regularly while it runs."""
+    pgconn = conn.driver.pgconn
+    encoded = [None if value is None else value.encode() for value in values]
+    with conn.translated():
+        pgconn.send_query_params(sql.encode(), encoded, types)
+        pgconn.set_chunked_rows_mode(_ROWS_AT_A_TIME)
+        yield from _results(conn, tick)
+
+
+def parse(conn: Connection, sql: str, tick: Callable[[], None]) -> None:
+    """Has the server analyse the statement, which needs no parameter values."""
+    with conn.translated():
+        conn.driver.pgconn.send_prepare(b"", sql.encode())
+        for _ in _results(conn, tick):
+            pass
+
+
+def digest(result: PGresult) -> int:
+    """A sum over the rows, so that their order does not matter. Valid within this process."""
+    rows = range(result.ntuples)
+    columns = [map(result.get_value, rows, repeat(column)) for column in range(result.nfields)]
+    # A tuple's own hash is nearly linear: swapping values between rows could keep the sum.
+    return sum(map(hash, map(repr, zip(*columns, strict=True))))
+
+
+def _results(conn: Connection, tick: Callable[[], None]) -> Iterator[PGresult]:
+    pgconn = conn.driver.pgconn
+    failure = None
+    next_tick = time.monotonic() + _TICK_SECONDS
+    with selectors.DefaultSelector() as selector:
+        selector.register(pgconn.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
+        while pgconn.flush():
+            selector.select()
+            pgconn.consume_input()
+        selector.modify(pgconn.socket, selectors.EVENT_READ)
+        while True:
+            if time.monotonic() >= next_tick:
+                tick()
+                next_tick = time.monotonic() + _TICK_SECONDS
+            if pgconn.is_busy():
+                if selector.select(_TICK_SECONDS):
+                    pgconn.consume_input()
+            elif (result := pgconn.get_result()) is None:
+                break
+            elif result.status == ExecStatus.FATAL_ERROR:
+                failure = failure or errors.error_from_result(result, "utf-8")
+            else:
+                yield result
+    if failure:
+        raise failure

@@ -1,0 +1,102 @@
+"""What is known about tuning one query: guesses, measurements and the verdict."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from pgservo.records.plan import Plan
+from pgservo.units import MB
+
+Verdict = Literal["faster", "no_gain", "skipped", "failed"]
+Evidence = Literal["counters", "estimated", "measured"]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What a candidate may use beyond the baseline."""
+
+    memory: int = 512 * MB
+    """Bytes, for one execution."""
+    cpus: int | None = None
+    """Processes for one execution, the leader included; None leaves it to the server's limits."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Settings worth trying."""
+
+    settings: Mapping[str, str]
+    why: Mapping[str, str]
+    """The reason for each setting; settings that work together share one."""
+    source: str
+    """The idea that it comes from."""
+    promise: float = 0.0
+    """A rough share of the query's time that it might save. It only orders the guesses."""
+    node: str | None = None
+
+    @property
+    def reasons(self) -> list[str]:
+        return list(dict.fromkeys(self.why[name] for name in self.settings))
+
+
+@dataclass
+class Trial:
+    """One candidate's showing in the search."""
+
+    candidate: Candidate
+    shape: str
+    """Fingerprint of the plan that it gave."""
+    extra_memory: int
+    ms: float | None = None
+    """None if it was cut off or failed."""
+    problem: str | None = None
+    plan: Plan | None = None
+    """Its plan with counters, once it has led the search."""
+
+
+class Pair(NamedTuple):
+    control_ms: float
+    candidate_ms: float
+
+
+@dataclass
+class Tuning:
+    """One query's progress through a sweep. It holds no SQL text and no parameter values."""
+
+    name: str
+    origin: str
+    text_hash: str = ""
+    queryid: int | None = None
+    relations: tuple[str, ...] | None = None
+    plan: Plan | None = None
+    """The baseline's, with counters."""
+    baseline_ms: float | None = None
+    trials: list[Trial] = field(default_factory=list)
+    finalist: Trial | None = None
+    """Its `ms` is scaled to `baseline_ms`, from the runs that chose it."""
+    pairs: list[Pair] = field(default_factory=list)
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+    verdict: Verdict | None = None
+    reasons: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def conclude(self, verdict: Verdict, *reasons: str) -> None:
+        self.verdict = verdict
+        self.reasons = list(reasons)
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+    @property
+    def settings(self) -> Mapping[str, str]:
+        """What was proved, if anything."""
+        proved = self.finalist if self.verdict == "faster" else None
+        return proved.candidate.settings if proved else {}
+
+    @property
+    def evidence(self) -> Evidence:
+        if self.trials:
+            return "measured"
+        return "counters" if self.plan else "estimated"

@@ -1,0 +1,67 @@
+"""The journal: every change to a server is written here before it is made."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import astuple
+from typing import Any
+
+from pgservo.records.change import Change, Status
+from pgservo.records.server import Place
+from pgservo.store.state import State
+
+
+def intend(state: State, change: Change) -> int:
+    """Records a change that is about to be made, and returns its number."""
+    ((number,),) = state.rows(
+        "INSERT INTO changes (cluster, node, database, kind, target, summary, reason, before,"
+        " after, status) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'intended') RETURNING id",
+        (
+            *astuple(change.place),
+            change.kind,
+            change.target,
+            change.summary,
+            change.reason,
+            json.dumps(change.before),
+            json.dumps(change.after),
+        ),
+    )
+    return int(number)
+
+
+def settle(state: State, number: int, status: Status, detail: str = "") -> None:
+    state.rows("UPDATE changes SET status = ?, detail = ? WHERE id = ?", (status, detail, number))
+
+
+def latest(state: State, limit: int) -> list[Change]:
+    """The most recent changes, oldest first."""
+    return select(state, "id IN (SELECT id FROM changes ORDER BY id DESC LIMIT ?)", (limit,))
+
+
+def unsettled(state: State, place: Place, kind: str) -> list[Change]:
+    """Changes to this database whose maker died before it could say how they ended."""
+    return select(
+        state,
+        "status = 'intended' AND cluster = ? AND database = ? AND kind = ?",
+        (place.cluster, place.database, kind),
+    )
+
+
+def select(state: State, condition: str, params: Sequence[Any]) -> list[Change]:
+    rows = state.rows(
+        "SELECT cluster, node, database, kind, target, summary, reason, before, after,"
+        f" status, detail, id, at FROM changes WHERE {condition} ORDER BY id",
+        params,
+    )
+    return [
+        Change(
+            Place(cluster, node, database),
+            kind,
+            target,
+            summary,
+            reason,
+            json.loads(before),
+            json.loads(after),
+            *rest,
+        )
+        for cluster, node, database, kind, target, summary, reason, before, after, *rest in rows
+    ]
