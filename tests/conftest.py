@@ -1,0 +1,36 @@
+"""The fixtures live in tests/support, one module for each subject."""
+
+import os
+
+import pytest
+
+pytest_plugins = [
+    "tests.support.installs",
+    "tests.support.servers",
+    "tests.support.databases",
+    "tests.support.command",
+]
+
+# libpq's defaults lead to the machine's own server. These lead nowhere.
+NOWHERE = {
+    "PGHOST": "/nonexistent",
+    "PGPORT": "1",
+    "PGPASSFILE": "/nonexistent/pgpass",
+    "PGSERVICEFILE": "/nonexistent/pg_service.conf",
+    "PGSYSCONFDIR": "/nonexistent",
+}
+
+
+def pytest_configure():
+    for name in list(os.environ):
+        if name.startswith("PG") and not name.startswith("PGSERVO_"):
+            del os.environ[name]
+    os.environ.update(NOWHERE)
+
+
+@pytest.fixture(autouse=True)
+def state_file(tmp_path, monkeypatch):
+    """Each test has its own state file, in this process and in the commands that it runs."""
+    path = tmp_path / "state.db"
+    monkeypatch.setenv("PGSERVO_STATE", str(path))
+    return path

@@ -1,0 +1,77 @@
+"""Running servers: one shared of each kind for each pytest worker, and private ones."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from pgservo.server.cluster import Cluster
+from tests.support import INPUTS
+
+TEMPLATE = "shop_template"
+
+
+def has_extension(prefix):
+    return any(prefix.glob("share/**/extension/pgservo.control"))
+
+
+def _settings(prefix):
+    libraries = ["pg_stat_statements", *(["pgservo"] if has_extension(prefix) else [])]
+    return {
+        "shared_preload_libraries": ",".join(libraries),
+        "fsync": "off",
+        "autovacuum": "off",
+        "jit": "off",
+    }
+
+
+def load_shop(cluster, dbname="postgres"):
+    """Fill a database with the sample schema and the extensions that the server has."""
+    script = (INPUTS / "schema.sql").read_text("utf-8") + "CREATE EXTENSION pg_stat_statements;"
+    if has_extension(cluster.prefix):
+        script += "CREATE EXTENSION pgservo;"
+    cluster.psql(script, dbname)
+
+
+def _shared(prefix):
+    with Cluster.create(prefix, _settings(prefix)) as cluster:
+        cluster.psql(f"CREATE DATABASE {TEMPLATE}")
+        load_shop(cluster, TEMPLATE)
+        cluster.psql(f"ALTER DATABASE {TEMPLATE} ALLOW_CONNECTIONS false")
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def stock_server(stock_prefix):
+    yield from _shared(stock_prefix)
+
+
+@pytest.fixture(scope="session")
+def extension_server(extension_prefix):
+    yield from _shared(extension_prefix)
+
+
+@pytest.fixture(scope="session")
+def patched_server(patched_prefix):
+    yield from _shared(patched_prefix)
+
+
+@pytest.fixture
+def new_cluster(request):
+    """`new_cluster("patched", {settings})`: a server of the test's own, to restart or alter.
+
+    `shop=True` loads the sample schema into its database postgres. `standby_of=cluster`
+    clones that server. Other keywords go to `Cluster.create`.
+    """
+    with ExitStack() as stack:
+
+        def make(tier="patched", settings=None, *, shop=False, standby_of=None, **options):
+            if standby_of:
+                return stack.enter_context(standby_of.standby(settings, **options))
+            prefix = request.getfixturevalue(f"{tier}_prefix")
+            cluster = Cluster.create(prefix, _settings(prefix) | (settings or {}), **options)
+            stack.enter_context(cluster)
+            if shop:
+                load_shop(cluster)
+            return cluster
+
+        yield make

@@ -1,0 +1,69 @@
+"""The operating-system user that runs our servers. PostgreSQL refuses to run as root."""
+
+import os
+import pwd
+import stat
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pgservo.errors import Error
+
+
+def server_user() -> pwd.struct_passwd | None:
+    """The user that root hands a server to. Anyone else runs it themselves: None."""
+    if os.geteuid() != 0:
+        return None
+    for name in ("postgres", "nobody"):
+        try:
+            return pwd.getpwnam(name)
+        except KeyError:
+            continue
+    raise Error(
+        "PostgreSQL cannot run as root, and there is no user postgres or nobody to run it.",
+        "Run pgservo as an ordinary user, or add one: useradd --system postgres",
+    )
+
+
+def reachable(path: Path) -> bool:
+    """Whether the server's user can get through to `path`, which need not exist yet."""
+    if server_user() is None:
+        return True
+    path = path.resolve()
+    return all(p.stat().st_mode & stat.S_IXOTH for p in (path, *path.parents) if p.exists())
+
+
+def hand_over(path: Path) -> None:
+    """Make the server's user the owner of one file or directory."""
+    if user := server_user():
+        os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
+
+
+def clean_environment() -> dict[str, str]:
+    """Our environment without the variables that could point a program at another server."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("PG")}
+
+
+def run_as_server(
+    command: Sequence[str | Path],
+    cwd: Path,
+    env: Mapping[str, str] | None = None,
+    stdin: str = "",
+) -> subprocess.CompletedProcess[str]:
+    """Run a program as the server's user, and return its status and output."""
+    user = server_user()
+    home = {"HOME": str(cwd), "USER": user.pw_name, "LOGNAME": user.pw_name} if user else {}
+    return subprocess.run(
+        command,
+        cwd=cwd,
+        env=clean_environment() | home | dict(env or {}),
+        input=stdin,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        user=user.pw_uid if user else None,
+        group=user.pw_gid if user else None,
+        extra_groups=[] if user else None,
+        # Ctrl-C must not reach it: half-run, pg_ctl leaves a server in an unknown state.
+        start_new_session=True,
+    )
