@@ -1,0 +1,6 @@
+"""postgast, imported out of mypy's sight: its generated type stub is not valid Python."""
+
+from importlib import import_module
+from typing import Any
+
+postgast: Any = import_module("postgast")

@@ -1,0 +1,81 @@
+"""A SQL file as a workload."""
+
+from pathlib import PurePath
+
+from pgservo.readers.sql.script import Piece, Script
+from pgservo.readers.sql.session import Session, apart
+from pgservo.readers.sql.tree import constant
+from pgservo.readers.statement import Statement, examine, explained, prepared
+from pgservo.records.workload import Query, Refused, Sample, Workload
+
+
+def read_sql(text: str, source: str) -> Workload:
+    """`source` is the file's path. Names are not yet unique."""
+    reader = _Reader(source)
+    script = Script(text)
+    entries = tuple(entry for piece in script if (entry := reader.entry(piece)))
+    warnings = sorted(script.warnings + reader.warnings)
+    return Workload(entries, tuple(f"{source}:{line}: {text}." for line, text in warnings))
+
+
+class _Reader:
+    def __init__(self, source: str) -> None:
+        self.warnings: list[tuple[int, str]] = []
+        self._source = source
+        self._session = Session()
+        self._prepared: dict[str, tuple[str, tuple[str, ...]]] = {}
+        self._label: str | None = None
+
+    def entry(self, piece: Piece) -> Query | Refused | None:
+        sql, statement = piece.sql, examine(piece.sql)
+        # A label above a query's SET lines belongs to the query.
+        self._label = piece.label or self._label
+        if self._changes_state(piece, statement):
+            return None
+        name = self._label or f"{PurePath(self._source).name}:{piece.line}"
+        origin, self._label = f"{self._source}:{piece.line}", None
+        if statement.error_at is not None:
+            return Refused(name, origin, _mistake(piece, statement), invalid=True)
+
+        if statement.kind == "ExplainStmt":
+            statement = examine(sql := explained(sql))
+        samples: tuple[Sample, ...] = () if piece.values is None else (Sample(piece.values),)
+        if statement.kind == "ExecuteStmt" and statement.tree["name"] in self._prepared:
+            sql, types = self._prepared[statement.tree["name"]]
+            samples = execute_samples(statement, types)
+            statement = examine(sql)
+        if statement.refusal:
+            return Refused(name, origin, statement.refusal)
+        role, search_path, baseline = apart(self._session.settings)
+        return Query(
+            name, sql, origin, statement.placeholders, samples, None, role, search_path, baseline
+        )
+
+    def _changes_state(self, piece: Piece, statement: Statement) -> bool:
+        if warning := self._session.apply(statement):
+            self.warnings.append((piece.line, warning))
+        if statement.kind == "PrepareStmt":
+            self._prepared[statement.tree["name"]] = prepared(piece.sql)
+        return (
+            Session.follows(statement)
+            or statement.kind in ("PrepareStmt", "DeallocateStmt")
+            or not piece.sql
+        )
+
+
+def execute_samples(execute: Statement, types: tuple[str, ...]) -> tuple[Sample, ...]:
+    """The arguments of an EXECUTE, if it has some and all are constants."""
+    try:
+        values = tuple(map(constant, execute.tree["params"]))
+    except KeyError:
+        return ()
+    return (Sample(values, types if len(types) == len(values) else None),)
+
+
+def _mistake(piece: Piece, statement: Statement) -> str:
+    line = piece.line + piece.sql.count("\n", 0, statement.error_at)
+    reason = f"line {line}: {statement.refusal}"
+    for variable in piece.unset:
+        if piece.sql.startswith(variable, statement.error_at):
+            return f"{reason}; give {variable} a value with \\set"
+    return reason

@@ -1,0 +1,78 @@
+"""PostgreSQL's parser. Trees are plain dictionaries, in which a zero or false field is absent."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from pgservo.readers.sql.binding import postgast
+from pgservo.readers.sql.tokens import Scanner
+
+Node = dict[str, Any]
+MAX_OPERATORS = 20_000
+_FLAT = {",", "(", ")", ".", "IDENT", "ICONST", "FCONST", "SCONST", "PARAM", "AND", "OR", "NULL_P"}
+
+
+class UnreadableError(Exception):
+    def __init__(self, message: str, position: int = 0) -> None:
+        super().__init__(message)
+        self.position = position
+        """In characters, from 0."""
+
+
+def parse(sql: str, visit: Callable[[Node], Node] | None = None) -> list[tuple[str, Node]]:
+    """Each statement's node type and fields. `visit` sees every dictionary in the trees.
+
+    This asks for JSON because `postgast.parse` cannot decode a tree more than 100 deep, which a
+    sum of 50 terms already is.
+    """
+    if "\0" in sql:
+        raise UnreadableError("it holds a NUL character", sql.index("\0"))
+    # The library recurses with no check on the stack.
+    if len(sql) > 2 * MAX_OPERATORS and _operators(sql) > MAX_OPERATORS:
+        raise UnreadableError(f"it has more than {MAX_OPERATORS:,} operators and key words")
+    try:
+        statements = json.loads(_parse_to_json(sql), object_hook=visit)["stmts"]
+    except postgast.PgQueryError as error:
+        raise UnreadableError(error.message, max(error.cursorpos - 1, 0)) from None
+    except UnicodeError:
+        raise UnreadableError("it is not valid UTF-8") from None
+    except RecursionError:
+        raise UnreadableError("its expressions are nested too deeply") from None
+    return [unwrap(statement["stmt"]) for statement in statements]
+
+
+def _parse_to_json(sql: str) -> bytes:
+    result = postgast.native.lib.pg_query_parse(sql.encode())
+    try:
+        postgast.errors.check_error(result)
+        return bytes(result.parse_tree)
+    finally:
+        postgast.native.lib.pg_query_free_parse_result(result)
+
+
+def _operators(sql: str) -> int:
+    return sum(token.kind not in _FLAT for token in Scanner(sql).tokens())
+
+
+def unwrap(node: Node) -> tuple[str, Node]:
+    return next(iter(node.items()))
+
+
+def names(nodes: list[Node]) -> list[str]:
+    """The parts of a dotted name."""
+    return [node["String"].get("sval", "") for node in nodes]
+
+
+def constant(node: Node) -> str | None:
+    """A literal's value in text form, through any casts. Raises KeyError if it is no literal."""
+    while "TypeCast" in node:
+        node = node["TypeCast"]["arg"]
+    value = node["A_Const"]
+    if value.get("isnull"):
+        return None
+    if "ival" in value:
+        return str(value["ival"].get("ival", 0))
+    if "boolval" in value:
+        return "true" if value["boolval"] else "false"
+    field = next(name for name in ("sval", "fval", "bsval") if name in value)
+    return str(value[field].get(field, ""))

@@ -1,0 +1,45 @@
+"""Reads the files that make up a workload."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pgservo.errors import InputError
+from pgservo.readers.files import label, read_text
+from pgservo.readers.sql.file import read_sql
+from pgservo.readers.sql.script import MAX_SCRIPT
+from pgservo.records.workload import Query, Refused, Workload
+
+
+def read_workload(paths: Sequence[Path]) -> Workload:
+    """Each file starts a new session. "-" is standard input.
+
+    Raises InputError if a file cannot be read, or if there is no statement at all.
+    """
+    parts = [_read(path) for path in paths]
+    entries = [entry for part in parts for entry in part.entries]
+    if not entries:
+        raise InputError(
+            f"There is no query in {', '.join(map(label, paths))}.",
+            "Give a file of SELECT statements, or a workload from pgservo capture.",
+        )
+    warnings = tuple(warning for part in parts for warning in part.warnings)
+    return Workload(tuple(_named_apart(entries)), warnings)
+
+
+def _read(path: Path) -> Workload:
+    return read_sql(read_text(path, MAX_SCRIPT), label(path))
+
+
+def _named_apart(entries: Sequence[Query | Refused]) -> Iterator[Query | Refused]:
+    """The second `name` becomes `name#2`."""
+    taken = {entry.name for entry in entries}
+    seen: Counter[str] = Counter()
+    for entry in entries:
+        name = entry.name
+        seen[entry.name] += 1
+        if seen[entry.name] > 1:
+            while (name := f"{entry.name}#{seen[entry.name]}") in taken:
+                seen[entry.name] += 1
+        yield replace(entry, name=name)
