@@ -1,0 +1,88 @@
+"""The verdict on a live trial (docs/live-statistics.md).
+
+It compares means of raw time, which is what the server pays: in logarithms, a candidate that helps
+most calls a little and ruins a few would win. The boundary holds at every sample size at once, so
+the test may be read as often or as seldom as the daemon likes.
+"""
+
+import math
+
+from pgservo.records.live import Arms, Sums
+
+FEWEST_TO_KEEP = 300
+"""Executions in each arm."""
+MOST_EXECUTIONS = 20_000
+
+_FEWEST_TO_REJECT = 30
+_WORTH_KEEPING = 1.03
+_FALSE_WIN_ODDS = 1000
+_TUNING = 0.02
+
+
+def judge(arms: Arms) -> bool | None:
+    """True to keep the candidate, False to reject it, None to go on."""
+    fewer = min(arms.control.n, arms.candidate.n)
+    if fewer >= _FEWEST_TO_REJECT:
+        z, bound = _welch(arms), _boundary(arms.n)
+        if z > bound and fewer >= FEWEST_TO_KEEP:
+            return True
+        if z < -bound:
+            return False
+    return False if arms.n >= MOST_EXECUTIONS else None
+
+
+def progress(arms: Arms) -> float:
+    """Roughly how much of the trial is done, if the difference so far holds."""
+    fewer = min(arms.control.n, arms.candidate.n)
+    if fewer < _FEWEST_TO_REJECT:
+        return fewer / FEWEST_TO_KEEP
+    z = _welch(arms)
+    # z grows with the square root of the executions.
+    evidence = (z / _boundary(arms.n)) ** 2
+    if z > 0:
+        evidence = min(evidence, fewer / FEWEST_TO_KEEP)
+    return min(1.0, max(evidence, arms.n / MOST_EXECUTIONS))
+
+
+def speedup(arms: Arms) -> float | None:
+    """Control's mean time over the candidate's."""
+    if not (arms.control.ms and arms.candidate.ms):
+        return None
+    return mean(arms.control) / mean(arms.candidate)
+
+
+def interval(arms: Arms) -> tuple[float, float] | None:
+    """Speed-ups within the trial's own boundary, so it allows for stopping on a good run."""
+    ratio = speedup(arms)
+    if ratio is None or min(arms.control.n, arms.candidate.n) < _FEWEST_TO_REJECT:
+        return None
+    error = math.sqrt(sum(_variance_of_mean(arm) / mean(arm) ** 2 for arm in arms))
+    width = math.exp(_boundary(arms.n) * error)
+    return ratio / width, ratio * width
+
+
+def saved_ms(arms: Arms) -> float | None:
+    """What the candidate's executions would have cost on control, less what they did cost."""
+    if arms.control.n < 10:
+        return None
+    return arms.candidate.n * mean(arms.control) - arms.candidate.ms
+
+
+def mean(arm: Sums) -> float:
+    return arm.ms / arm.n
+
+
+def _variance_of_mean(arm: Sums) -> float:
+    return max(arm.ms_squared - arm.ms * mean(arm), 0) / (arm.n - 1) / arm.n
+
+
+def _welch(arms: Arms) -> float:
+    control, candidate = arms
+    gap = mean(control) - _WORTH_KEEPING * mean(candidate)
+    variance = _variance_of_mean(control) + _WORTH_KEEPING**2 * _variance_of_mean(candidate)
+    return gap / math.sqrt(max(variance, 1e-18))
+
+
+def _boundary(n: int) -> float:
+    scaled = _TUNING * n
+    return math.sqrt((1 + 1 / scaled) * (math.log1p(scaled) + 2 * math.log(_FALSE_WIN_ODDS)))

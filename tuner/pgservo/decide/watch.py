@@ -1,0 +1,65 @@
+"""The watch on a kept rule, against its small share of controls (docs/live-statistics.md)."""
+
+import math
+from collections import deque
+
+from pgservo.records.live import Arms
+
+STEP = 500
+"""Executions between tests."""
+
+_WINDOWS = (500, 2000, 8000)
+_ALARM = 3.5
+_SLOWER_IN_LOG = math.log(1.25)
+_NOISY_SIGMA = 0.8
+
+
+def control_share(trial: Arms) -> float:
+    """A query whose times vary widely needs more controls to show harm."""
+    arm = trial.control
+    variance = arm.log_squared / arm.n - (arm.log / arm.n) ** 2 if arm.n else 0
+    return 0.1 if variance > _NOISY_SIGMA**2 else 0.05
+
+
+class Watch:
+    """Give it the sums since the rule was kept, as often as they can be had."""
+
+    def __init__(self) -> None:
+        self._marks = deque([Arms()], maxlen=_WINDOWS[-1] // STEP + 1)
+
+    def harm(self, total: Arms) -> Arms | None:
+        """The recent executions in which the rule was slower than control, if there are any."""
+        if total.n - self._marks[-1].n < STEP:
+            return None
+        self._marks.append(total)
+        for size in _WINDOWS:
+            start = next((m for m in reversed(self._marks) if total.n - m.n >= size), None)
+            if start is not None and _slower(window := total.minus(start)):
+                return window
+        return None
+
+
+def _slower(window: Arms) -> bool:
+    control, rule = window
+    if min(control.n, rule.n) < 2:
+        return False
+    raw = _pooled_z(
+        (rule.n, rule.ms, rule.ms_squared), (control.n, control.ms, control.ms_squared), 0
+    )
+    log = _pooled_z(
+        (rule.n, rule.log, rule.log_squared),
+        (control.n, control.log, control.log_squared),
+        _SLOWER_IN_LOG,
+    )
+    return max(raw, log) > _ALARM
+
+
+def _pooled_z(a: tuple[int, float, float], b: tuple[int, float, float], margin: float) -> float:
+    """Of a's mean less b's, from (n, sum, sum of squares).
+
+    Not Welch's: a few dozen controls often miss the slow tail, and their own variance with it.
+    """
+    spread = sum(squares - total * total / n for n, total, squares in (a, b))
+    variance = max(spread / (a[0] + b[0] - 2), 1e-18)
+    gap = a[1] / a[0] - b[1] / b[0] - margin
+    return gap / math.sqrt(variance * (1 / a[0] + 1 / b[0]))

@@ -1,0 +1,39 @@
+"""What the extension has measured on live traffic."""
+
+import math
+from typing import NamedTuple
+
+
+class Sums(NamedTuple):
+    """Of one arm's completed executions, in milliseconds and in their logarithm."""
+
+    n: int = 0
+    ms: float = 0.0
+    ms_squared: float = 0.0
+    log: float = 0.0
+    log_squared: float = 0.0
+
+    def minus(self, other: "Sums") -> "Sums":
+        return Sums._make(a - b for a, b in zip(self, other, strict=True))
+
+    def with_time(self, ms: float) -> "Sums":
+        log = math.log(ms)
+        return Sums(
+            self.n + 1,
+            self.ms + ms,
+            self.ms_squared + ms * ms,
+            self.log + log,
+            self.log_squared + log * log,
+        )
+
+
+class Arms(NamedTuple):
+    control: Sums = Sums()
+    candidate: Sums = Sums()
+
+    @property
+    def n(self) -> int:
+        return self.control.n + self.candidate.n
+
+    def minus(self, other: "Arms") -> "Arms":
+        return Arms(self.control.minus(other.control), self.candidate.minus(other.candidate))
