@@ -5,25 +5,27 @@ from pathlib import Path
 
 import pytest
 
+from pgservo.server.build import build_server
+
 TIERS = ("stock", "extension", "patched")
 
 
-def _built(variable):
+def _built(variable, **variant):
     if prefix := os.environ.get(variable):
         return Path(prefix).resolve()
-    return pytest.fail(f"set {variable} to an install prefix")
+    return build_server(print, **variant)
 
 
 @pytest.fixture(scope="session")
 def patched_prefix():
     """18 with the patch series, the extension and assertions."""
-    return _built("PGSERVO_TEST_PATCHED")
+    return _built("PGSERVO_TEST_PATCHED", assertions=True)
 
 
 @pytest.fixture(scope="session")
 def extension_prefix():
     """Unpatched 18 with the extension."""
-    return _built("PGSERVO_TEST_STOCK18")
+    return _built("PGSERVO_TEST_STOCK18", stock=True)
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,68 @@
+"""What a build needs from the machine, and the packages that provide it."""
+
+import os
+import shlex
+import shutil
+import subprocess
+from dataclasses import dataclass
+
+from pgservo.errors import Error
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """Met when `probe` succeeds on the input `source`. With no arguments, it need only exist."""
+
+    name: str
+    debian: str
+    fedora: str
+    probe: tuple[str, ...]
+    source: str = ""
+
+    def met(self) -> bool:
+        if not shutil.which(self.probe[0]):
+            return False
+        if len(self.probe) == 1:
+            return True
+        done = subprocess.run(self.probe, input=self.source.encode(), capture_output=True)
+        return done.returncode == 0
+
+
+def _program(name: str) -> Requirement:
+    return Requirement(name, name, name, (name,))
+
+
+def _header(name: str, debian: str, fedora: str, header: str) -> Requirement:
+    compiler = shlex.split(f"{os.environ.get('CC') or 'cc'} {os.environ.get('CPPFLAGS', '')}")
+    return Requirement(name, debian, fedora, (*compiler, "-E", "-"), f"#include <{header}>\n")
+
+
+def _library(name: str, debian: str, fedora: str, module: str) -> Requirement:
+    return Requirement(name, debian, fedora, ("pkg-config", "--exists", module))
+
+
+def requirements(*, tap: bool) -> list[Requirement]:
+    """`tap` adds what PostgreSQL's Perl test suites use."""
+    ipc_run = ("perl", "-MIPC::Run", "-e1")
+    return [
+        _header("a C compiler", "build-essential", "gcc", "stdio.h"),
+        *map(_program, ("make", "patch", "tar", "bzip2", "bison", "flex", "pkg-config")),
+        Requirement("perl", "perl", "perl", ("perl", "-MFindBin", "-e1")),
+        _header("readline", "libreadline-dev", "readline-devel", "readline/rlconf.h"),
+        _header("zlib", "zlib1g-dev", "zlib-devel", "zlib.h"),
+        _header("OpenSSL", "libssl-dev", "openssl-devel", "openssl/ssl.h"),
+        _library("ICU", "libicu-dev", "libicu-devel", "icu-i18n"),
+        _library("lz4", "liblz4-dev", "lz4-devel", "liblz4"),
+        _library("zstd", "libzstd-dev", "libzstd-devel", "libzstd"),
+        _library("libxml2", "libxml2-dev", "libxml2-devel", "libxml-2.0"),
+        *([Requirement("IPC::Run", "libipc-run-perl", "perl-IPC-Run", ipc_run)] if tap else []),
+    ]
+
+
+def check_toolchain(*, tap: bool) -> None:
+    if missing := [each for each in requirements(tap=tap) if not each.met()]:
+        raise Error(
+            f"Building PostgreSQL needs {', '.join(each.name for each in missing)}.",
+            f"Debian, Ubuntu: apt-get install {' '.join(each.debian for each in missing)}\n"
+            f"Fedora, RHEL: dnf install {' '.join(each.fedora for each in missing)}",
+        )
