@@ -1,0 +1,83 @@
+"""Fills a database with TPC-H data from tpchgen-cli."""
+
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from pgservo.assets import asset
+from pgservo.errors import Error
+from pgservo.server.account import clean_environment
+from pgservo.server.cluster import Cluster
+from pgservo.server.shell import Progress
+from pgservo.units import GB
+
+# For a server whose data can be thrown away: the load then writes no WAL.
+FAST_LOAD = {"wal_level": "minimal", "max_wal_senders": 0, "fsync": "off"}
+# On disk at scale 1, with the indexes.
+BYTES_PER_SCALE = 1.7 * GB
+
+_STREAMS = 2
+# Slowest first, so that the streams finish together.
+_INDEXES = (
+    "CREATE INDEX ON lineitem (l_shipmode)",
+    "CREATE INDEX ON lineitem (l_partkey, l_suppkey)",
+    "ALTER TABLE lineitem ADD PRIMARY KEY (l_orderkey, l_linenumber)",
+    "CREATE INDEX ON orders (o_custkey)",
+    "CREATE INDEX ON partsupp (ps_suppkey)",
+    "ALTER TABLE orders ADD PRIMARY KEY (o_orderkey)",
+    "ALTER TABLE part ADD PRIMARY KEY (p_partkey)",
+    "ALTER TABLE customer ADD PRIMARY KEY (c_custkey)",
+    "ALTER TABLE supplier ADD PRIMARY KEY (s_suppkey)",
+    "ALTER TABLE nation ADD PRIMARY KEY (n_nationkey)",
+    "ALTER TABLE region ADD PRIMARY KEY (r_regionkey)",
+)
+# Below this scale the generator can give a part the same supplier twice.
+_PARTSUPP_IS_UNIQUE = 0.025
+
+
+def load_tpch(cluster: Cluster, scale: float, progress: Progress, dbname: str = "postgres") -> None:
+    """Create the tables and their indexes, frozen and analysed."""
+    progress(f"Loading TPC-H data at scale {scale:g}")
+    tables = asset("configs/tpch.sql").read_text("utf-8").split("\n\n")[1:]
+    _in_streams(lambda definition: _copy(cluster, dbname, definition, scale), tables)
+    progress("Building indexes")
+    unique = scale >= _PARTSUPP_IS_UNIQUE
+    key = "ALTER TABLE partsupp ADD PRIMARY KEY" if unique else "CREATE INDEX ON partsupp"
+    indexes = [*_INDEXES, f"{key} (ps_partkey, ps_suppkey)"]
+    memory = "SET maintenance_work_mem = '256MB';"
+    _in_streams(lambda statement: cluster.psql(memory + statement, dbname), indexes)
+    cluster.run("vacuumdb", "--analyze", f"--jobs={_STREAMS}", dbname=dbname)
+    cluster.psql("CHECKPOINT")
+
+
+def _in_streams(work: Callable[[str], object], items: Sequence[str]) -> None:
+    pool = ThreadPoolExecutor(_STREAMS)
+    try:
+        list(pool.map(work, items))
+    finally:
+        # After a failure, do not wait for the other stream: it ends with the server.
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _copy(cluster: Cluster, dbname: str, definition: str, scale: float) -> None:
+    """FREEZE spares a vacuum the rewrite of every page. It needs the table to be new."""
+    table = definition.split()[2]
+    generate = [_generator(), "csv", "--stdout", "-q", "-n1", f"-s{scale}", f"-T{table}"]
+    copy = f"COPY {table} FROM STDIN (FORMAT csv, HEADER, FREEZE)"
+    psql = [str(cluster.program("psql")), "-Xq1", "-vON_ERROR_STOP=1", "-c", definition, "-c", copy]
+    env = clean_environment() | cluster.environment(dbname)
+    with subprocess.Popen(generate, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as rows:
+        done = subprocess.run(psql, stdin=rows.stdout, env=env, capture_output=True, text=True)
+    if done.returncode != 0:
+        raise Error(f"Loading {table} failed: {done.stderr.strip()}")
+    if rows.returncode != 0:
+        raise Error(f"tpchgen-cli failed with status {rows.returncode} while making {table}.")
+
+
+def _generator() -> str:
+    beside_us = shutil.which("tpchgen-cli", path=sysconfig.get_path("scripts"))
+    if program := beside_us or shutil.which("tpchgen-cli"):
+        return program
+    raise Error("tpchgen-cli is missing.", "Install it: pip install tpchgen-cli")
