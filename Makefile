@@ -1,0 +1,65 @@
+# Each target does its own set-up. Packages are installed as root or through sudo; where that
+# is not possible they are named.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# $(call need,GROUP...) installs whatever is missing from groups in scripts/missing_packages.py.
+need = missing=$$($(BIN)/python scripts/missing_packages.py $(1)) && scripts/install-packages $$missing
+
+.PHONY: demo setup test test-upstream test-servers lint bench-setup FORCE
+.NOTPARALLEL:
+
+demo: .venv/has-pgservo
+	@$(call need,build)
+	$(BIN)/pgservo demo $(ARGS)
+
+setup: .venv/has-dev
+	@$(call need,build)
+	@$(call need,tap) || echo 'Only the tests and "pgservo server build --assert" need that.' >&2
+
+test: test-servers
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal --durations=15 $(ARGS)
+
+# PostgreSQL's isolation, recovery and other long suites, on the patched assertion build.
+test-upstream: test-servers
+	$(BIN)/pytest --numprocesses=2 --verbose tests/server/upstream_suites.py $(ARGS)
+
+# Built here so that the progress shows. The tests would otherwise build them silently.
+test-servers: .venv/has-dev
+	@$(call need,build tap test)
+	$(if $(PGSERVO_TEST_PATCHED),,$(BIN)/pgservo server build --assert)
+	$(if $(PGSERVO_TEST_STOCK18),,$(BIN)/pgservo server build --stock)
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy scripts
+	$(BIN)/lint-imports
+
+# `make bench-NAME` runs benchmarks/NAME.py.
+bench-%: benchmarks/%.py bench-setup FORCE
+	$(BIN)/python -m benchmarks.$* $(ARGS)
+
+bench-setup: .venv/has-bench
+	@$(call need,build bench)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo 'pgservo needs Python 3.11 or later. Name one: make PYTHON=python3.11' >&2; exit 1; }
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/install-packages python3-venv
+	$(PYTHON) -m venv .venv
+
+.venv/has-pgservo: pyproject.toml | $(BIN)/pip
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/has-dev: pyproject.toml | $(BIN)/pip
+	$(INSTALL) --editable '.[dev]'
+	@touch $@ .venv/has-pgservo
+
+# The last DuckDB that has TPC-H's queries built in, with nothing to download.
+.venv/has-bench: .venv/has-dev
+	$(INSTALL) duckdb==1.1.3
+	@touch $@
