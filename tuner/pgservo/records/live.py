@@ -1,6 +1,5 @@
 """What the extension has measured on live traffic."""
 
-import math
 from typing import NamedTuple
 
 
@@ -15,16 +14,6 @@ class Sums(NamedTuple):
 
     def minus(self, other: "Sums") -> "Sums":
         return Sums._make(a - b for a, b in zip(self, other, strict=True))
-
-    def with_time(self, ms: float) -> "Sums":
-        log = math.log(ms)
-        return Sums(
-            self.n + 1,
-            self.ms + ms,
-            self.ms_squared + ms * ms,
-            self.log + log,
-            self.log_squared + log * log,
-        )
 
 
 class Arms(NamedTuple):
