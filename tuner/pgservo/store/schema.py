@@ -40,5 +40,15 @@ STEPS = (
         PRIMARY KEY (sweep, name)
     );
     CREATE INDEX tunings_by_text ON tunings (text_hash);
+
+    CREATE TABLE shelves (
+        cluster  TEXT NOT NULL,
+        database TEXT NOT NULL,
+        topic    TEXT NOT NULL,
+        name     TEXT NOT NULL,
+        at       TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ')),
+        value    TEXT NOT NULL,  -- JSON
+        PRIMARY KEY (cluster, database, topic, name)
+    );
     """,
 )
