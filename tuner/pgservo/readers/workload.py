@@ -1,5 +1,6 @@
 """Reads the files that make up a workload."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,6 +11,8 @@ from pgservo.readers.files import label, read_text
 from pgservo.readers.sql.file import read_sql
 from pgservo.readers.sql.script import MAX_SCRIPT
 from pgservo.records.workload import Query, Refused, Workload
+
+_YAML_START = re.compile(r"(?:\s|#.*\n|---\n)*+(?:\{\s*\")?(?:version|queries)\"?:")
 
 
 def read_workload(paths: Sequence[Path]) -> Workload:
@@ -29,7 +32,13 @@ def read_workload(paths: Sequence[Path]) -> Workload:
 
 
 def _read(path: Path) -> Workload:
-    return read_sql(read_text(path, MAX_SCRIPT), label(path))
+    text = read_text(path, MAX_SCRIPT)
+    if path.suffix.lower() not in (".yaml", ".yml") and not _YAML_START.match(text):
+        return read_sql(text, label(path))
+    # Only here, since pydantic takes a tenth of a second to load.
+    from pgservo.readers.workload_file import read_workload_file
+
+    return read_workload_file(text, label(path))
 
 
 def _named_apart(entries: Sequence[Query | Refused]) -> Iterator[Query | Refused]:
