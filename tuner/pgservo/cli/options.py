@@ -5,6 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
+TAKES_QUERY_IDS = {"ignore_unknown_options": True}
+"""Context settings for a command whose arguments may start with a minus."""
+
 Dbname = Annotated[
     str | None, Option("-d", "--dbname", help="Database name, connection string or URI.")
 ]
@@ -18,3 +21,15 @@ State = Annotated[
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the change, and do not make it.")]
 Yes = Annotated[bool, Option("-y", "--yes", help="Do not ask before making the change.")]
+Memory = Annotated[str, Option(help="Extra memory that one execution may use.")]
+Cpus = Annotated[
+    int | None,
+    Option(min=1, help="Processes that one execution may use.  [default: the server's limits]"),
+]
+AllowVolatile = Annotated[
+    bool, Option("--allow-volatile", help="Replay queries that call volatile functions.")
+]
+AllowDifferentRows = Annotated[
+    bool,
+    Option("--allow-different-rows", help="Accept settings that change which rows come back."),
+]

@@ -15,9 +15,9 @@ _AS_GOOD = 1.03
 _REPEAT_DISCOUNT = 0.3
 
 
-def leaders(trials: Sequence[Trial], baseline_ms: float) -> list[Trial]:
-    """Trials that beat the baseline, best first. Among equals: fewer settings, less memory."""
-    left = [(trial.ms, trial) for trial in trials if trial.ms and trial.ms * LEAD < baseline_ms]
+def leaders(trials: Sequence[Trial], under_ms: float) -> list[Trial]:
+    """Trials that beat a time, best first. Among equals: fewer settings, less memory."""
+    left = [(trial.ms, trial) for trial in trials if trial.ms and trial.ms < under_ms]
     ranked = []
     while left:
         fastest = min(ms for ms, _ in left)

@@ -1,14 +1,18 @@
 """Finds out what a server can do, from `pg_settings` and the catalogs."""
 
+from collections.abc import Sequence
+
 from pgservo.pg.connection import Connection
 from pgservo.records.server import Place, Server, Setting
 
 
-def read_settings(conn: Connection) -> dict[str, Setting]:
+def read_settings(conn: Connection, names: list[str] | None = None) -> dict[str, Setting]:
     """The settings that really exist: `pg_settings` leaves out made-up dotted names."""
     rows = conn.rows(
         "SELECT name, pg_catalog.current_setting(name), setting, unit, vartype, min_val, max_val,"
         " enumvals, context, source FROM pg_catalog.pg_settings"
+        " WHERE coalesce(name = ANY (%s::text[]), true)",
+        (names,),
     )
     return {
         name.lower(): Setting(name, shown, value, unit, kind, low, high, tuple(enum or ()), *rest)
@@ -27,6 +31,35 @@ def inspect(conn: Connection) -> Server:
     identifier = "SELECT system_identifier::text FROM pg_catalog.pg_control_system()"
     cluster = conn.value(identifier) if identifiable else node
     return Server(Place(cluster, node, database), user, standby, read_settings(conn), created)
+
+
+def may_set(conn: Connection, name: str) -> bool:
+    """Whether this role may SET a setting that is for superusers."""
+    return bool(conn.value("SELECT pg_catalog.has_parameter_privilege(%s, 'SET')", (name,)))
+
+
+def type_oids(conn: Connection, names: Sequence[str]) -> tuple[int, ...]:
+    return tuple(conn.value("SELECT %s::text[]::regtype[]::oid[]", (list(names),)))
+
+
+def calls_by_queryid(conn: Connection) -> dict[int, int]:
+    """Top-level calls in this database, as far as pg_stat_statements will tell this role."""
+    schema = conn.value(
+        "SELECT extnamespace::regnamespace::text FROM pg_catalog.pg_extension"
+        " WHERE extname = 'pg_stat_statements'"
+        " AND pg_catalog.has_schema_privilege(extnamespace, 'USAGE')"
+        " AND EXISTS (SELECT FROM pg_catalog.pg_settings WHERE name = 'pg_stat_statements.max')"
+    )
+    if schema is None:
+        return {}
+    # Old versions of the extension have no toplevel column.
+    rows = conn.rows(
+        f"SELECT queryid, sum(calls)::bigint FROM {schema}.pg_stat_statements(false) AS s"
+        " JOIN pg_catalog.pg_database AS d ON d.oid = s.dbid"
+        " WHERE d.datname = pg_catalog.current_database() AND queryid IS NOT NULL"
+        " AND to_jsonb(s) -> 'toplevel' IS DISTINCT FROM 'false' GROUP BY 1"
+    )
+    return dict(rows)
 
 
 def role_defaults(conn: Connection, role: str) -> dict[str, str]:

@@ -32,9 +32,10 @@ def settle(state: State, number: int, status: Status, detail: str = "") -> None:
     state.rows("UPDATE changes SET status = ?, detail = ? WHERE id = ?", (status, detail, number))
 
 
-def latest(state: State, limit: int) -> list[Change]:
+def latest(state: State, limit: int, cluster: str | None = None) -> list[Change]:
     """The most recent changes, oldest first."""
-    return select(state, "id IN (SELECT id FROM changes ORDER BY id DESC LIMIT ?)", (limit,))
+    recent = "SELECT id FROM changes WHERE cluster = coalesce(?, cluster) ORDER BY id DESC LIMIT ?"
+    return select(state, f"id IN ({recent})", (cluster, limit))
 
 
 def unsettled(state: State, place: Place, kind: str) -> list[Change]:

@@ -56,6 +56,10 @@ class State:
             self._db.execute("BEGIN IMMEDIATE")
             yield
 
+    def check_writable(self) -> None:
+        """Raises now if the file is locked or read-only, or its disk is full."""
+        self.rows(f"PRAGMA user_version = {len(STEPS)}")
+
     def _version(self) -> int:
         ((application, version, tables),) = self.rows(
             "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"

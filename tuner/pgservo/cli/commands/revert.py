@@ -1,0 +1,58 @@
+"""`pgservo revert`."""
+
+from typing import Annotated
+
+import typer
+
+from pgservo.cli import options, output
+from pgservo.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command(context_settings=options.TAKES_QUERY_IDS)
+def revert(
+    queries: Annotated[
+        list[str] | None, typer.Argument(metavar="[QUERY]...", help="Query ids or names.")
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every rule in this database, pinned ones too.")
+    ] = False,
+    dbname: options.Dbname = None,
+    host: options.Host = None,
+    port: options.Port = None,
+    username: options.Username = None,
+    state: options.State = None,
+    json: options.Json = False,
+    dry_run: options.DryRun = False,
+    yes: options.Yes = False,
+) -> None:
+    """Take rules back. Needs no state file and no daemon."""
+    from pgservo.drivers.undo import journalled_if_possible, revertible
+    from pgservo.knobs import describe
+    from pgservo.pg import rules
+    from pgservo.pg.capabilities import inspect
+    from pgservo.pg.connection import Target, connect
+
+    if bool(queries) == everything:
+        raise InputError(
+            "Say which rules to take back.",
+            'Give either query ids or names from "pgservo rules list", or --all.',
+        )
+    with connect(Target.from_options(dbname, host, port, username)) as conn:
+        server = inspect(conn)
+        rules.require_writable(conn, server)
+        chosen = revertible(rules.read_all(conn), queries or None)
+        for rule in chosen:
+            settings = describe({**rule.settings, **rule.execute_settings})
+            output.note(f"{rule.queryid} ({rule.state}): {settings} -> no rule")
+        go_ahead = chosen and not dry_run and output.consent("Revert?", yes)
+        if go_ahead:
+            with journalled_if_possible(conn, server, state, output.note) as changes:
+                for rule in chosen:
+                    changes.revert(rule, f"Reverted by {server.user}.")
+    reverted = [str(rule.queryid) for rule in chosen] if go_ahead else []
+    if json:
+        output.print_json(reverted=reverted)
+    else:
+        print(f"Reverted {', '.join(reverted)}." if reverted else "Nothing was changed.")

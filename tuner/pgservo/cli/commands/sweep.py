@@ -1,0 +1,55 @@
+"""`pgservo sweep`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pgservo.cli import options
+
+app = typer.Typer()
+
+
+@app.command()
+def sweep(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="SQL or workload files; - is stdin.")
+    ],
+    budget: Annotated[str, typer.Option(help="Time for the whole sweep.")] = "10m",
+    memory: options.Memory = "512MB",
+    cpus: options.Cpus = None,
+    apply: Annotated[bool, typer.Option("--apply", help="Install what is proved as rules.")] = False,
+    allow_volatile: options.AllowVolatile = False,
+    allow_different_rows: options.AllowDifferentRows = False,
+    role: Annotated[str | None, typer.Option(help="Replay as this role.")] = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Start again instead of resuming.")
+    ] = False,
+    dbname: options.Dbname = None,
+    host: options.Host = None,
+    port: options.Port = None,
+    username: options.Username = None,
+    state: options.State = None,
+    json: options.Json = False,
+    dry_run: options.DryRun = False,
+    yes: options.Yes = False,
+) -> None:
+    """Search for faster settings for each query, and prove them.
+
+    Runs each query many times, in read-only transactions that are rolled back. After Ctrl-C, the
+    same command carries on where it stopped.
+    """
+    from pgservo.cli.sweep_session import Applying, run_sweep
+    from pgservo.drivers.sweep import SweepOptions
+    from pgservo.pg.connection import Target
+    from pgservo.records.tuning import Budget
+    from pgservo.units import parse_duration, parse_size
+
+    seconds = parse_duration(budget)
+    if seconds <= 0:
+        raise typer.BadParameter("it must be more than zero.", param_hint="--budget")
+    terms = SweepOptions(
+        seconds, Budget(parse_size(memory), cpus), allow_volatile, allow_different_rows, role, fresh
+    )
+    target = Target.from_options(dbname, host, port, username)
+    run_sweep(files, target, state, terms, Applying(dry_run, yes) if apply else None, json)

@@ -1,0 +1,155 @@
+"""The conversation around a sweep: checks before it, results after it, and consent to apply."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+
+from pgservo.changes.rules import RuleChanges
+from pgservo.cli import output, sweep_report
+from pgservo.drivers.apply import Installation, install, installations
+from pgservo.drivers.sweep import Sweep, SweepOptions
+from pgservo.errors import Error, InputError, NoConnectionError, UnsafeError
+from pgservo.knobs import describe
+from pgservo.pg import rules
+from pgservo.pg.capabilities import inspect
+from pgservo.pg.connection import Connection, Target, connect
+from pgservo.pg.replay import Replayer
+from pgservo.readers.workload import read_workload
+from pgservo.records.server import Server
+from pgservo.records.tuning import Tuning
+from pgservo.store.state import State
+
+_INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class Applying:
+    dry_run: bool
+    yes: bool
+
+
+def run_sweep(
+    files: Sequence[Path],
+    target: Target,
+    state_path: Path | None,
+    options: SweepOptions,
+    applying: Applying | None,
+    as_json: bool,
+) -> None:
+    workload = read_workload(files)
+    for warning in workload.warnings:
+        output.note(f"Warning: {warning}")
+    if not workload.entries:
+        raise InputError("There is no query in the input.", "Give a file of SELECT statements.")
+
+    with connect(target) as conn, Replayer(target) as replayer, State(state_path) as state:
+        server = inspect(conn)
+        if applying and server.has_rules:
+            _check_can_apply(conn, server, applying)
+        sweep = Sweep(conn, server, replayer, state, workload, options, output.note)
+        try:
+            tunings = sweep.run()
+        except KeyboardInterrupt:
+            output.note("Interrupted. Nothing was changed; the same command resumes the sweep.")
+            raise typer.Exit(_INTERRUPTED) from None
+        planned = installations(tunings, sweep.subjects) if server.has_rules else []
+
+        if not as_json:
+            sweep_report.print_results(tunings)
+        installed: list[int] = []
+        failure = None
+        try:
+            if applying and planned:
+                failure = _apply(target, server, state, planned, applying, installed)
+            elif any(tuning.settings for tuning in tunings):
+                _suggest(server, tunings, bool(applying), as_json)
+        finally:
+            if as_json:
+                output.print_json(
+                    queries=[sweep_report.as_json(tuning) for tuning in tunings],
+                    tier=server.tier,
+                    applied=[str(queryid) for queryid in installed],
+                )
+    if failure:
+        raise typer.Exit(failure.exit_code)
+    verdicts = {tuning.verdict for tuning in tunings}
+    if "failed" in verdicts and not verdicts & {"faster", "no_gain"}:
+        first = next(tuning for tuning in tunings if tuning.verdict == "failed")
+        raise Error(f"No query could be measured. {first.name}: {first.reasons[0]}")
+
+
+def _check_can_apply(conn: Connection, server: Server, applying: Applying) -> None:
+    """Finds out now, and not after the sweep."""
+    rules.require_writable(conn, server)
+    if rules.paused(conn) or server.settings["pgservo.enabled"].value == "off":
+        raise UnsafeError(
+            "Rules are switched off on this server, so a new one could not be confirmed.",
+            'Run "pgservo resume" and leave pgservo.enabled on, or sweep without --apply.',
+        )
+    if not applying.dry_run:
+        output.require_consent_possible(applying.yes)
+
+
+def _apply(
+    target: Target,
+    server: Server,
+    state: State,
+    planned: Sequence[Installation],
+    applying: Applying,
+    installed: list[int],
+) -> Error | None:
+    """Adds each installed id to `installed`. Returns the last failure; the others still go ahead."""
+    failure = None
+    # The first connection has been idle for the whole sweep, and may be gone.
+    with connect(target) as conn:
+        changes = RuleChanges(conn, server.place, state)
+        if warning := rules.publication_warning(conn):
+            output.note(f"Warning: {warning}")
+        allowed = []
+        for each in planned:
+            try:
+                before = changes.check(each.rule)
+            except UnsafeError as error:
+                output.note(f"{each.subject.query.name}: {error.cause} {error.fix}")
+                failure = error
+                continue
+            allowed.append(each)
+            old = {**before.settings, **before.execute_settings} if before and before.in_force else {}
+            output.note(
+                f"{each.subject.query.name} ({each.rule.queryid}): "
+                f"{describe(old) or 'no rule'} -> {describe(each.rule.settings)}"
+            )
+        if applying.dry_run or not allowed or not output.consent("Install?", applying.yes):
+            output.note("Nothing was changed.")
+            return failure
+        changes.reconcile()
+        for each in allowed:
+            try:
+                install(target, changes, each)
+            except NoConnectionError:
+                raise
+            except Error as error:
+                output.note(f"{each.subject.query.name}: {error}")
+                failure = error
+            else:
+                installed.append(each.rule.queryid)
+    if installed:
+        undo = " ".join(map(str, installed))
+        output.note(f"Installed, and seen to fire on a new connection. Undo: pgservo revert {undo}")
+    return failure
+
+
+def _suggest(server: Server, tunings: Sequence[Tuning], apply: bool, as_json: bool) -> None:
+    reason = rules.why_no_rules(server)
+    if reason is None:
+        output.note("Nothing was changed. Add --apply to install these settings as rules.")
+        return
+    if apply:
+        output.note(f"{reason.cause} {reason.fix}")
+    show = output.note if as_json else print
+    show("\n-- Nothing was changed. Run these before each query, in its transaction.")
+    for tuning in tunings:
+        if tuning.settings:
+            show("\n".join([f"-- {tuning.name!r}", *sweep_report.set_local_lines(tuning.settings)]))

@@ -1,0 +1,53 @@
+"""Taking changes back. None of it depends on the state file."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from pgservo.changes.rules import RuleChanges
+from pgservo.decide.rule_states import may_become
+from pgservo.errors import Error, InputError
+from pgservo.pg.connection import Connection
+from pgservo.records.rule import Rule, RuleState
+from pgservo.records.server import Server
+from pgservo.store.state import State
+
+
+@contextmanager
+def journalled_if_possible(
+    conn: Connection, server: Server, path: Path | None, warn: Callable[[str], None]
+) -> Iterator[RuleChanges]:
+    state = None
+    try:
+        state = State(path)
+        state.check_writable()
+    except (Error, OSError) as error:
+        warn(f"Going on without the state file, so only the server's log will show this. {error}")
+        if state:
+            state.close()
+        yield RuleChanges(conn, server.place, None)
+        return
+    with state:
+        changes = RuleChanges(conn, server.place, state)
+        changes.reconcile()
+        yield changes
+
+
+def revertible(rules: Sequence[Rule], wanted: Sequence[str] | None) -> list[Rule]:
+    """The rules that these ids or query names pick out (None for all), and that can be reverted."""
+
+    def names(rule: Rule) -> set[str]:
+        return {str(rule.queryid), str(rule.evidence.get("name", rule.queryid))}
+
+    for name in wanted or ():
+        if not any(name in names(rule) for rule in rules):
+            raise InputError(
+                f'This database has no rule with the id or name "{name}".',
+                'See "pgservo rules list".',
+            )
+    return [
+        rule
+        for rule in rules
+        if (wanted is None or names(rule) & set(wanted))
+        and may_become(rule.state, RuleState.REVERTED)
+    ]

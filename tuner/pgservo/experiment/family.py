@@ -1,0 +1,61 @@
+"""Finds the ids under which the application really runs a query.
+
+One statement has a different id for each list of parameter types. So try the types that a driver
+may have sent, and see which ids pg_stat_statements has counted.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from pgservo.decide.features import shape
+from pgservo.decide.spellings import spellings
+from pgservo.experiment.subject import CONTROL, Case, Subject
+from pgservo.knobs import Settings
+from pgservo.pg.connection import ServerError
+
+
+def find_family(subject: Subject, known_calls: Mapping[int, int]) -> None:
+    """Fills in `subject.family`, and gives each case the types that the application uses most."""
+    tried: dict[tuple[str, tuple[int, ...] | None], int | None] = {}
+    for index, case in enumerate(subject.cases):
+        used = [
+            (known_calls[queryid], queryid, typed)
+            for typed, queryid in (_respellings(subject, case, tried) if known_calls else ())
+            if queryid in known_calls
+        ]
+        for calls, queryid, typed in sorted(used, key=lambda found: -found[0]):
+            # Types that suited another case's values may not suit these.
+            with suppress(ServerError):
+                subject.plan(CONTROL, typed)
+                subject.family.setdefault(queryid, (typed, calls))
+                if subject.cases[index] is case:
+                    subject.cases[index] = typed
+        if subject.cases[index] is case and (own := subject.plan(CONTROL, case).queryid):
+            subject.family.setdefault(own, (case, known_calls.get(own, 0)))
+
+
+def covered(subject: Subject, settings: Settings) -> dict[int, Case]:
+    """The ids that a proof of these settings holds for: those that get the plans it ran."""
+
+    def shapes(case: Case) -> tuple[str, str]:
+        return shape(subject.plan(CONTROL, case)), shape(subject.plan(settings, case))
+
+    proved = {shapes(case) for case in subject.cases}
+    return {
+        queryid: case for queryid, (case, _) in subject.family.items() if shapes(case) in proved
+    }
+
+
+def _respellings(
+    subject: Subject, case: Case, tried: dict[tuple[str, tuple[int, ...] | None], int | None]
+) -> Iterator[tuple[Case, int]]:
+    if not case.values or case.types:
+        return
+    for types in spellings(case.values):
+        typed = replace(case, types=types)
+        if (case.sql, types) not in tried:
+            with suppress(ServerError):
+                tried[case.sql, types] = subject.plan(CONTROL, typed).queryid
+        if queryid := tried.get((case.sql, types)):
+            yield typed, queryid

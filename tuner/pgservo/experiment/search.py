@@ -1,0 +1,151 @@
+"""The search: times a query's baseline, tries candidates once each, and picks a finalist.
+
+Its timings only choose what to prove. The best of twenty noisy runs is mostly luck.
+"""
+
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from statistics import median
+
+from pgservo.decide import guard, ranking
+from pgservo.decide.features import shape
+from pgservo.decide.guard import Situation
+from pgservo.decide.schedule import CUT_OFF, RECHECKS
+from pgservo.experiment.admission import safe_cause
+from pgservo.experiment.explorer import explore
+from pgservo.experiment.simplify import effect, simplify
+from pgservo.experiment.subject import CONTROL, Subject
+from pgservo.knobs import Settings
+from pgservo.pg.connection import ServerError
+from pgservo.pg.replay import CutOffError
+from pgservo.records.tuning import Budget, Candidate, Trial, Tuning
+
+FINALIST_GAIN = 1.15
+
+_TOO_QUICK_MS = 1.0
+_CHEAP_MS = 100
+_CUT_OFF_GRACE_MS = 20
+_GUESSES_BEFORE_EXPLORING = 0.75
+
+
+def time_baseline(subject: Subject, tuning: Tuning) -> None:
+    """Warms the query up while reading its counters, then times it."""
+    servo = subject.explain(CONTROL)[0].get("Servo")
+    tuning.relations = tuple(servo["Relations"]) if servo else None
+    tuning.queryid = subject.plan(CONTROL).queryid
+    plan = subject.observe(CONTROL)
+    runs = [subject.time(CONTROL)]
+    if runs[0].ms < _CHEAP_MS:
+        runs += [subject.time(CONTROL) for _ in range(2)]
+    tuning.plan, tuning.baseline_ms = plan, median(run.ms for run in runs)
+    if runs[0].rows == 0:
+        tuning.warn(
+            "It returned no rows. If it should have, check its values, role and search_path: "
+            "row-level security can hide every row."
+        )
+    if tuning.baseline_ms < _TOO_QUICK_MS:
+        tuning.conclude("no_gain", "It takes under a millisecond: nothing is worth trying.")
+
+
+@dataclass
+class Search:
+    """The search for one query whose baseline has been timed. It carries on from `tuning`."""
+
+    subject: Subject
+    tuning: Tuning
+    budget: Budget
+    rng: random.Random
+    save: Callable[[], None] = lambda: None
+    """Called after each trial."""
+
+    def __post_init__(self) -> None:
+        assert self.tuning.plan
+        assert self.tuning.baseline_ms
+        self._baseline_ms = self.tuning.baseline_ms
+        self._baseline: Situation = self.subject.situation(self.tuning.plan, self.budget)
+        self._seen = {effect(self._baseline, CONTROL, shape(self.subject.plan(CONTROL)))} | {
+            effect(self._baseline, trial.candidate.settings, trial.shape)
+            for trial in self.tuning.trials
+        }
+
+    def try_candidates(self, count: int, may_go_on: Callable[[], bool] = lambda: True) -> None:
+        """Until there are `count` trials, time is up, or no new candidate can be found."""
+        trials = self.tuning.trials
+        while len(trials) < count and may_go_on():
+            explore_first = len(trials) >= max(4, count * _GUESSES_BEFORE_EXPLORING)
+            trial = next(filter(None, map(self._vet, self._candidates(explore_first))), None)
+            if trial is None:
+                return
+            trial.ms, trial.problem = self._time(trial.candidate.settings, CUT_OFF)
+            trials.append(trial)
+            self.save()
+
+    def contenders(self) -> list[Trial]:
+        """The best two, run again beside the baseline: those that still lead clearly, best first."""
+        best = ranking.leaders(self.tuning.trials, self._baseline_ms)[:2]
+        if not best:
+            return []
+        control = [self._baseline_ms]
+        times = [[trial.ms] for trial in best]
+        for _ in range(RECHECKS):
+            control.append(self.subject.time(CONTROL).ms)
+            for trial, runs in zip(best, times, strict=True):
+                runs.append(self._time(trial.candidate.settings, 2 * CUT_OFF)[0])
+        scale = self._baseline_ms / median(control)
+        rechecked = [
+            replace(trial, ms=scale * median(filter(None, runs)))
+            for trial, runs in zip(best, times, strict=True)
+            if all(runs)
+        ]
+        return ranking.leaders(rechecked, self._baseline_ms / FINALIST_GAIN)
+
+    def _candidates(self, explore_first: bool) -> Iterator[Candidate]:
+        trials, leader = self.tuning.trials, self._leader()
+        guesses = ranking.guesses(self._baseline, trials, leader)
+        tried = {trial.candidate.source for trial in trials}
+        # Exploring waits until every idea that the counters justify has had its turn.
+        yield from (g for g in guesses if not explore_first or g.source not in tried)
+        yield from explore(self._baseline, self._baseline_ms, trials, leader, self.rng)
+        yield from guesses
+
+    def _leader(self) -> Trial | None:
+        """The best trial so far, with the counters of its own plan."""
+        leaders = ranking.leaders(self.tuning.trials, self._baseline_ms / ranking.LEAD)
+        if not leaders:
+            return None
+        leader = leaders[0]
+        if leader.plan is None:
+            try:
+                leader.plan = self.subject.observe(leader.candidate.settings)
+            except (CutOffError, ServerError) as error:
+                leader.ms, leader.problem = None, self._problem(error)
+                return self._leader()
+        return leader
+
+    def _vet(self, candidate: Candidate) -> Trial | None:
+        """A trial of the candidate, unless it is nothing new or is over budget."""
+        try:
+            candidate = simplify(self.subject, self._baseline, candidate)
+            plan = self.subject.plan(candidate.settings)
+        except (CutOffError, ServerError):
+            return None
+        key = effect(self._baseline, candidate.settings, shape(plan))
+        if key in self._seen or guard.objection(self._baseline, candidate.settings, plan):
+            return None
+        self._seen.add(key)
+        extra = guard.extra_memory(self._baseline, candidate.settings, plan)
+        return Trial(candidate, shape(plan), extra)
+
+    def _time(self, settings: Settings, cut_off: float) -> tuple[float | None, str | None]:
+        """A time, or what went wrong. Running out of shared memory fails this run alone."""
+        try:
+            limit_ms = cut_off * self._baseline_ms + _CUT_OFF_GRACE_MS
+            return self.subject.time(settings, limit_ms=limit_ms).ms, None
+        except (CutOffError, ServerError) as error:
+            return None, self._problem(error)
+
+    def _problem(self, error: CutOffError | ServerError) -> str:
+        if isinstance(error, CutOffError):
+            return "cut off for being slower than the baseline"
+        return safe_cause(error, self.subject.query)

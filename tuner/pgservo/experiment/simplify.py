@@ -1,0 +1,30 @@
+"""Strips a candidate of settings that do nothing. Planning is cheap, and running is not."""
+
+from dataclasses import replace
+
+from pgservo.decide.features import node_names, shape
+from pgservo.decide.guard import Situation
+from pgservo.experiment.subject import Subject
+from pgservo.knobs import Settings
+from pgservo.records.tuning import Candidate
+
+
+def simplify(subject: Subject, baseline: Situation, candidate: Candidate) -> Candidate:
+    """The same plan, run the same way, from as few of the settings as will do."""
+    settings = {n: v for n, v in candidate.settings.items() if v != baseline.current[n]}
+    plan = subject.plan(settings)
+    wanted, nodes = shape(plan), node_names(plan)
+    for name in reversed(list(settings)):
+        knob = baseline.catalog[name]
+        if knob.stage == "execute" and knob.nodes & nodes:
+            continue
+        without = {other: value for other, value in settings.items() if other != name}
+        if shape(subject.plan(without)) == wanted:
+            settings = without
+    return replace(candidate, settings=settings)
+
+
+def effect(baseline: Situation, settings: Settings, plan_shape: str) -> object:
+    """Equal for candidates that would run alike, so that only one of them need be timed."""
+    acting = {s for s in settings.items() if baseline.catalog[s[0]].stage == "execute"}
+    return plan_shape, frozenset(acting)

@@ -1,0 +1,116 @@
+"""A query bound to a server: it can be planned, timed and compared under any settings."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from pgservo.decide.guard import Situation
+from pgservo.knobs import Settings, catalog
+from pgservo.pg.capabilities import read_settings
+from pgservo.pg.replay import Call, Replayer, Run
+from pgservo.readers.plans import plan_from_explain
+from pgservo.records.plan import Plan
+from pgservo.records.server import Server
+from pgservo.records.tuning import Budget
+from pgservo.records.workload import Query
+
+CONTROL: Settings = {}
+
+
+@dataclass(frozen=True)
+class Case:
+    """One call of the query, exactly as it is sent."""
+
+    sql: str = field(repr=False)
+    values: tuple[str | None, ...] = field(default=(), repr=False)
+    types: tuple[int, ...] | None = None
+    calls: int = 1
+    heavy: bool = False
+
+
+@dataclass
+class Subject:
+    """`admission.Admission` makes these. Methods take the first case unless given another."""
+
+    query: Query
+    server: Server
+    replayer: Replayer
+    limit_ms: float
+    """For any statement that is given no limit of its own."""
+    cases: list[Case]
+    """The most typical first."""
+    defaults: Settings
+    """The role's own settings, which a rule overrides."""
+    session: Settings
+    """What the client sets, which overrides a rule."""
+    as_rule: bool
+    """Candidates run through the extension's rule machinery rather than by SET."""
+    family: dict[int, tuple[Case, int]] = field(default_factory=dict)
+    """The query's ids, each with a call that has it and the calls that it is known to get."""
+    _plans: dict[object, Plan] = field(default_factory=dict)
+    _differences: dict[object, str | None] = field(default_factory=dict)
+
+    def call(self, settings: Settings, case: Case | None = None, limit_ms: float = 0) -> Call:
+        case = case or self.cases[0]
+        if self.as_rule:
+            # The extension would take a default that we SET for the client's own choice.
+            arm = {name: value for name, value in self.defaults.items() if name not in settings}
+            ours = {"pgservo.rehearsal": json.dumps({"settings": dict(settings)})}
+        else:
+            arm, ours = {**self.defaults, **settings}, {}
+        if self.server.preloaded:
+            ours["pgservo.enabled"] = "off"
+        everything = {**arm, **self.session, **ours}
+        return Call(case.sql, everything, limit_ms or self.limit_ms, case.values, case.types)
+
+    def explain(self, settings: Settings, case: Case | None = None) -> Any:
+        """EXPLAIN's own output, with the statement's id. It does not run the statement."""
+        return self.replayer.explain(self.call(settings, case), self._options("VERBOSE"))
+
+    def plan(self, settings: Settings, case: Case | None = None) -> Plan:
+        """The plan that these settings give, remembered. It does not run the statement."""
+        key = (frozenset(settings.items()), case or self.cases[0])
+        if key not in self._plans:
+            self._plans[key] = plan_from_explain(self.explain(settings, case))
+        return self._plans[key]
+
+    def observe(self, settings: Settings) -> Plan:
+        """Runs the statement for its plan, with row counts, times and counters."""
+        options = self._options("ANALYZE, VERBOSE")
+        return plan_from_explain(self.replayer.explain(self.call(settings), options))
+
+    def time(self, settings: Settings, case: Case | None = None, limit_ms: float = 0) -> Run:
+        return self.replayer.time(self.call(settings, case, limit_ms))
+
+    def difference(
+        self, settings: Settings, case: Case | None = None, limit_ms: float = 0
+    ) -> str | None:
+        """How the candidate's rows differ from the control's, ignoring order; None if not at all."""
+        key = (frozenset(settings.items()), case or self.cases[0])
+        if key not in self._differences:
+            calls = [self.call(arm, case, limit_ms) for arm in (CONTROL, settings)]
+            self._differences[key] = _difference(*self.replayer.compare(calls))
+        return self._differences[key]
+
+    def situation(self, plan: Plan, budget: Budget) -> Situation:
+        knobs = catalog()
+        call = self.call(CONTROL)
+        found = self.replayer.ask(call, lambda conn: read_settings(conn, list(knobs)))
+        from_options = {name for name, setting in found.items() if setting.source == "client"}
+        return Situation(
+            plan,
+            {name: setting.shown for name, setting in found.items()},
+            knobs,
+            budget,
+            self.server.max_workers,
+            frozenset({*self.session, *from_options}),
+        )
+
+    def _options(self, options: str) -> str:
+        return f"{options}, SERVO" if self.server.preloaded else options
+
+
+def _difference(control: Run, candidate: Run) -> str | None:
+    if control.rows != candidate.rows:
+        return f"{candidate.rows:,} rows instead of {control.rows:,}"
+    return "different rows" if control.digest != candidate.digest else None
