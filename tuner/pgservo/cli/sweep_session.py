@@ -10,7 +10,7 @@ from pgservo.changes.rules import RuleChanges
 from pgservo.cli import output, sweep_report
 from pgservo.drivers.apply import Installation, install, installations
 from pgservo.drivers.sweep import Sweep, SweepOptions
-from pgservo.errors import Error, InputError, NoConnectionError, UnsafeError
+from pgservo.errors import Error, NoConnectionError, UnsafeError
 from pgservo.knobs import describe
 from pgservo.pg import rules
 from pgservo.pg.capabilities import inspect
@@ -41,8 +41,6 @@ def run_sweep(
     workload = read_workload(files)
     for warning in workload.warnings:
         output.note(f"Warning: {warning}")
-    if not workload.entries:
-        raise InputError("There is no query in the input.", "Give a file of SELECT statements.")
 
     with connect(target) as conn, Replayer(target) as replayer, State(state_path) as state:
         server = inspect(conn)
@@ -100,8 +98,8 @@ def _apply(
     applying: Applying,
     installed: list[int],
 ) -> Error | None:
-    """Adds each installed id to `installed`. Returns the last failure; the others still go ahead."""
-    failure = None
+    """Adds each installed id to `installed`. Returns the last failure, if there was one."""
+    failure: Error | None = None
     # The first connection has been idle for the whole sweep, and may be gone.
     with connect(target) as conn:
         changes = RuleChanges(conn, server.place, state)
@@ -116,7 +114,9 @@ def _apply(
                 failure = error
                 continue
             allowed.append(each)
-            old = {**before.settings, **before.execute_settings} if before and before.in_force else {}
+            old = (
+                {**before.settings, **before.execute_settings} if before and before.in_force else {}
+            )
             output.note(
                 f"{each.subject.query.name} ({each.rule.queryid}): "
                 f"{describe(old) or 'no rule'} -> {describe(each.rule.settings)}"

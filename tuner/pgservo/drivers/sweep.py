@@ -17,7 +17,7 @@ from pgservo.knobs import describe
 from pgservo.pg.connection import Connection, ServerError
 from pgservo.pg.replay import CutOffError, GaveWayError, Replayer
 from pgservo.records.server import Server
-from pgservo.records.tuning import Budget, Tuning
+from pgservo.records.tuning import Budget, Tuning, Verdict
 from pgservo.records.workload import Query, Refused, Workload
 from pgservo.store.state import State
 from pgservo.store.sweeps import SweepLog
@@ -188,8 +188,8 @@ class Sweep:
 def _new_tuning(entry: Query | Refused) -> Tuning:
     if isinstance(entry, Query):
         return Tuning(entry.name, entry.origin, text_hash(entry))
-    verdict = "failed" if entry.invalid else "skipped"
-    return Tuning(entry.name, entry.origin, verdict=verdict, reasons=[entry.reason])
+    verdict: Verdict = "failed" if entry.invalid else "skipped"
+    return Tuning(entry.name, entry.origin, verdict=verdict, reasons=[f"Not run: {entry.reason}."])
 
 
 def _baseline(tuning: Tuning) -> float:

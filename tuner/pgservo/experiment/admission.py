@@ -72,11 +72,11 @@ class Admission:
             self._session(query),
             self.as_rule and self.server.preloaded,
         )
-        functions = set()
+        functions: set[tuple[str | None, str]] = set()
         for sql in {case.sql for case in subject.cases}:
             statement = examine(sql)
             if statement.refusal:
-                raise SkipError(statement.refusal)
+                raise SkipError(f"Not run: {statement.refusal}.")
             functions |= statement.functions
         self._require_values(subject)
         # Before planning, which may evaluate a function; and after, when views have been expanded.

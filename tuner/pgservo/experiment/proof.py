@@ -136,8 +136,8 @@ class Proof:
         if difference is None:
             return
         finding = (
-            f"With {describe(settings)}, {subject.query.name} returns {difference}. Sums of floats, "
-            "and LIMIT without a full ORDER BY, depend on the plan."
+            f"With {describe(settings)}, {subject.query.name} returns {difference}. "
+            "Sums of floats, and LIMIT without a full ORDER BY, depend on the plan."
         )
         if not self.allow_different_rows:
             raise SkipError(finding, "Add --allow-different-rows if either result is right.")

@@ -82,7 +82,7 @@ class Search:
             self.save()
 
     def contenders(self) -> list[Trial]:
-        """The best two, run again beside the baseline: those that still lead clearly, best first."""
+        """The best two, run again beside the baseline: those that still lead, best first."""
         best = ranking.leaders(self.tuning.trials, self._baseline_ms)[:2]
         if not best:
             return []

@@ -85,7 +85,7 @@ class Subject:
     def difference(
         self, settings: Settings, case: Case | None = None, limit_ms: float = 0
     ) -> str | None:
-        """How the candidate's rows differ from the control's, ignoring order; None if not at all."""
+        """How the candidate's rows differ from the control's, ignoring order, if they do."""
         key = (frozenset(settings.items()), case or self.cases[0])
         if key not in self._differences:
             calls = [self.call(arm, case, limit_ms) for arm in (CONTROL, settings)]

@@ -37,7 +37,7 @@ class Target:
         cls, dbname: str | None, host: str | None, port: str | None, user: str | None
     ) -> Self:
         """As in psql, a connection string in `dbname` wins over the other options."""
-        given = {"host": host, "port": port, "user": user}
+        given: dict[str, Any] = {"host": host, "port": port, "user": user}
         if not dbname or ("=" not in dbname and "://" not in dbname):
             return cls(make_conninfo(dbname=dbname, **given))
         try:

@@ -18,7 +18,9 @@ def sweep(
     budget: Annotated[str, typer.Option(help="Time for the whole sweep.")] = "10m",
     memory: options.Memory = "512MB",
     cpus: options.Cpus = None,
-    apply: Annotated[bool, typer.Option("--apply", help="Install what is proved as rules.")] = False,
+    apply: Annotated[
+        bool, typer.Option("--apply", help="Install what is proved as rules.")
+    ] = False,
     allow_volatile: options.AllowVolatile = False,
     allow_different_rows: options.AllowDifferentRows = False,
     role: Annotated[str | None, typer.Option(help="Replay as this role.")] = None,

@@ -61,4 +61,6 @@ def _for_volume(site: Site) -> Iterator[Candidate]:
         reason = f"{passes} with no stall (queue_stalls): batches cut the cost of each row."
         yield guess("batch", site, promise, {BATCH: "8kB"}, reason)
     else:
-        yield guess("batch", site, promise, ROOMY, f"{passes}: a larger queue and batches suit that.")
+        yield guess(
+            "batch", site, promise, ROOMY, f"{passes}: a larger queue and batches suit that."
+        )
