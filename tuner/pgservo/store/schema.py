@@ -20,6 +20,11 @@ STEPS = (
         detail   TEXT NOT NULL DEFAULT ''
     );
 
+    CREATE TABLE prior (
+        id    INTEGER PRIMARY KEY CHECK (id = 1),
+        trees TEXT NOT NULL  -- JSON: see store.model
+    );
+
     CREATE TABLE sweeps (
         id       INTEGER PRIMARY KEY AUTOINCREMENT,
         at       TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ')),

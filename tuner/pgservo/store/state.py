@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -97,3 +97,8 @@ class State:
                 sqlite3.SQLITE_FULL: "Free some space on its disk",
             }.get(code, "Check its permissions and its disk")
             raise Error(cause, f"{fix}, or name another with --state.") from error
+
+
+def existing_state(path: Path | None) -> AbstractContextManager[State | None]:
+    """For commands that only read: where there is no state file, none is made."""
+    return State(path) if (path or default_path()).exists() else nullcontext()
