@@ -1,0 +1,162 @@
+/*-------------------------------------------------------------------------
+ *
+ * execution.c
+ *	  Following one execution: its settings, its time and its counters.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "execution.h"
+#include "executor/executor.h"
+
+/* The executions that we follow, newest first.  Most are not among them. */
+static dlist_head executions = DLIST_STATIC_INIT(executions);
+
+static void
+adopt_rule(ServoExecution *execution, const ServoMatch *match)
+{
+	execution->skip = match->skip;
+	execution->applies = match->applies;
+	execution->arm = match->applies ? SERVO_ARM_RULE : SERVO_ARM_NONE;
+	execution->state[0] = '\0';
+	servo_clear_settings(&execution->plan);
+	servo_clear_settings(&execution->execute);
+
+	if (match->rule)
+		strlcpy(execution->state, match->rule->state, sizeof(execution->state));
+	if (execution->has_rule && match->rule->valid)
+	{
+		servo_copy_settings(&execution->plan, &match->rule->plan);
+		servo_copy_settings(&execution->execute, &match->rule->execute);
+	}
+}
+
+/*
+ * Decide how a statement will run.  Returns false, with as little work as
+ * possible, if it is of no interest.
+ */
+bool
+servo_execution_prepare(ServoExecution *execution, QueryDesc *query, int eflags,
+						ServoCaller caller)
+{
+	PlannedStmt *stmt = query->plannedstmt;
+	ServoMatch	match = servo_match_plan(stmt);
+	bool		has_rule = match.rule != NULL && match.rule->acts;
+	bool		counted = stmt->parallelModeNeeded ||
+		(servo_counters_eflag() != 0 && servo_has_merge_join(stmt));
+	bool		real;
+
+	if (!has_rule && !counted && caller != SERVO_CALLER_EXPLAIN_SERVO)
+		return false;
+
+	real = stmt->queryId != 0 && !(eflags & EXEC_FLAG_EXPLAIN_ONLY) &&
+		!servo_is_rehearsing();
+
+	execution->query = query;
+	execution->stmt = stmt;
+	execution->queryid = stmt->queryId;
+	execution->recorded = real && servo_enabled;
+	execution->has_rule = has_rule;
+	execution->counted = counted || caller == SERVO_CALLER_EXPLAIN_SERVO;
+	INSTR_TIME_SET_ZERO(execution->elapsed);
+	adopt_rule(execution, &match);
+
+	if (real && match.skip != SERVO_SKIP_NONE)
+		servo_record_skip(stmt->queryId, match.skip);
+	return true;
+}
+
+/* Runs when the executor's memory goes, which it does after an error too. */
+static void
+forget_execution(void *arg)
+{
+	ServoExecution *execution = arg;
+
+	dlist_delete(&execution->link);
+}
+
+/* Move a prepared execution into the memory of its started executor. */
+ServoExecution *
+servo_execution_keep(const ServoExecution *prepared)
+{
+	MemoryContext context = prepared->query->estate->es_query_cxt;
+	ServoExecution *execution = MemoryContextAlloc(context, sizeof(ServoExecution));
+
+	memcpy(execution, prepared, offsetof(ServoExecution, plan));
+	servo_copy_settings(&execution->plan, &prepared->plan);
+	servo_copy_settings(&execution->execute, &prepared->execute);
+
+	execution->on_free.func = forget_execution;
+	execution->on_free.arg = execution;
+	MemoryContextRegisterResetCallback(context, &execution->on_free);
+	dlist_push_head(&executions, &execution->link);
+	return execution;
+}
+
+ServoExecution *
+servo_execution_of(QueryDesc *query)
+{
+	dlist_iter	iter;
+
+	dlist_foreach(iter, &executions)
+	{
+		ServoExecution *execution = dlist_container(ServoExecution, link, iter.cur);
+
+		if (execution->query == query)
+			return execution;
+	}
+	return NULL;
+}
+
+/* The newest execution of this plan. */
+ServoExecution *
+servo_execution_of_plan(PlannedStmt *stmt)
+{
+	dlist_iter	iter;
+
+	dlist_foreach(iter, &executions)
+	{
+		ServoExecution *execution = dlist_container(ServoExecution, link, iter.cur);
+
+		if (execution->stmt == stmt)
+			return execution;
+	}
+	return NULL;
+}
+
+/*
+ * Shut the executor down by calling "end", and record the execution.  The
+ * shutdown is timed too: giving memory back is part of a setting's cost.
+ */
+void
+servo_execution_end(ServoExecution *execution, void (*end) (QueryDesc *))
+{
+	QueryDesc  *query = execution->query;
+	int64		queryid = execution->queryid;
+	ServoArm	arm = execution->arm;
+	instr_time	elapsed = execution->elapsed;
+	ServoOutcome outcome = {0};
+	bool		worth_recording = execution->has_rule || execution->stmt->parallelModeNeeded;
+	instr_time	before;
+	instr_time	after;
+
+	if (execution->recorded && execution->counted)
+		worth_recording |= servo_plan_counters(query->planstate, outcome.counters);
+	if (!execution->recorded || !worth_recording)
+	{
+		end(query);
+		return;
+	}
+	outcome.fingerprint = servo_fingerprint(execution->stmt);
+	outcome.workers_planned = query->estate->es_parallel_workers_to_launch;
+	outcome.workers_launched = query->estate->es_parallel_workers_launched;
+
+	INSTR_TIME_SET_CURRENT(before);
+	end(query);					/* frees "execution" */
+	INSTR_TIME_SET_CURRENT(after);
+	INSTR_TIME_ACCUM_DIFF(elapsed, after, before);
+
+	outcome.ms = INSTR_TIME_GET_MILLISEC(elapsed);
+	servo_record_call(queryid, arm, &outcome);
+}

@@ -1,0 +1,55 @@
+/*-------------------------------------------------------------------------
+ *
+ * execution.h
+ *	  What we keep about a statement from ExecutorStart to ExecutorEnd.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef PGSERVO_EXECUTION_H
+#define PGSERVO_EXECUTION_H
+
+#include "lib/ilist.h"
+#include "pgservo.h"
+#include "portability/instr_time.h"
+
+/* How a statement came to the executor. */
+typedef enum ServoCaller
+{
+	SERVO_CALLER_PLAIN,			/* on its own, or through EXECUTE */
+	SERVO_CALLER_WRAPPED,		/* in DECLARE, COPY or CREATE TABLE AS */
+	SERVO_CALLER_EXPLAIN,
+	SERVO_CALLER_EXPLAIN_SERVO,
+} ServoCaller;
+
+typedef struct ServoExecution
+{
+	dlist_node	link;
+	MemoryContextCallback on_free;
+	QueryDesc  *query;
+	PlannedStmt *stmt;
+	int64		queryid;
+
+	char		state[16];		/* the rule's; empty if there is none */
+	ServoSkip	skip;
+	bool		applies;		/* are the settings below to be pushed? */
+	ServoArm	arm;
+
+	bool		recorded;		/* may it go into the statistics? */
+	bool		has_rule;		/* one that acts, even if skipped here */
+	bool		counted;		/* can the plan have counters? */
+	instr_time	elapsed;		/* inside the hooks only */
+
+	/* Copies, because the rule can change while a cursor is open. */
+	ServoSettings plan;
+	ServoSettings execute;
+} ServoExecution;
+
+extern bool servo_execution_prepare(ServoExecution *execution, QueryDesc *query,
+									int eflags, ServoCaller caller);
+extern ServoExecution *servo_execution_keep(const ServoExecution *prepared);
+extern ServoExecution *servo_execution_of(QueryDesc *query);
+extern ServoExecution *servo_execution_of_plan(PlannedStmt *stmt);
+extern void servo_execution_end(ServoExecution *execution,
+								void (*end) (QueryDesc *));
+
+#endif							/* PGSERVO_EXECUTION_H */

@@ -1,0 +1,176 @@
+/*-------------------------------------------------------------------------
+ *
+ * explain.c
+ *	  EXPLAIN (SERVO): the rule in force, and counters on their plan nodes.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "commands/defrem.h"
+#include "commands/explain.h"
+#include "commands/explain_format.h"
+#include "commands/explain_state.h"
+#include "execution.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+static int	extension_id;
+static explain_per_node_hook_type prev_per_node;
+static explain_per_plan_hook_type prev_per_plan;
+
+/* The option is all our state, so any pointer will do for "on". */
+static void
+handle_option(ExplainState *es, DefElem *option, ParseState *pstate)
+{
+	bool		wanted = defGetBoolean(option);
+
+	SetExplainExtensionState(es, extension_id, wanted ? es : NULL);
+	servo_request_explain(wanted);
+}
+
+static bool
+is_wanted(ExplainState *es)
+{
+	return GetExplainExtensionState(es, extension_id) != NULL;
+}
+
+static void
+show_counter(const ServoCounterInfo *info, int64 value, ExplainState *es)
+{
+	if (es->format == EXPLAIN_FORMAT_TEXT && info->is_time)
+		appendStringInfo(es->str, " %s=%.3f", info->column, value / 1000.0);
+	else if (es->format == EXPLAIN_FORMAT_TEXT)
+		appendStringInfo(es->str, " %s=" INT64_FORMAT, info->column, value);
+	else if (info->is_time)
+		ExplainPropertyFloat(info->column, NULL, value / 1000.0, 3, es);
+	else
+		ExplainPropertyInteger(info->column, NULL, value, es);
+}
+
+static void
+show_node(PlanState *node, List *ancestors, const char *relationship,
+		  const char *plan_name, ExplainState *es)
+{
+	bool		opened = false;
+
+	if (prev_per_node)
+		prev_per_node(node, ancestors, relationship, plan_name, es);
+	if (!es->analyze || !is_wanted(es))
+		return;
+
+	for (int i = 0; i < SERVO_NUM_COUNTERS; i++)
+	{
+		int64		value;
+
+		if (!servo_node_counter(node, i, &value))
+			continue;
+		if (!opened && es->format == EXPLAIN_FORMAT_TEXT)
+		{
+			ExplainIndentText(es);
+			appendStringInfoString(es->str, "Servo:");
+		}
+		else if (!opened)
+			ExplainOpenGroup("Servo", "Servo", true, es);
+		opened = true;
+		show_counter(&servo_counters[i], value, es);
+	}
+
+	if (opened && es->format == EXPLAIN_FORMAT_TEXT)
+		appendStringInfoChar(es->str, '\n');
+	else if (opened)
+		ExplainCloseGroup("Servo", "Servo", true, es);
+}
+
+/* Text has no groups, so there each label says whose it is. */
+static const char *
+label(const char *name, ExplainState *es)
+{
+	return es->format == EXPLAIN_FORMAT_TEXT ? psprintf("Servo %s", name) : name;
+}
+
+static void
+show_settings(const char *name, const ServoSettings *settings, ExplainState *es)
+{
+	List	   *pairs = NIL;
+
+	ExplainOpenGroup(name, name, true, es);
+	for (int i = 0; i < settings->count; i++)
+	{
+		const char *knob = servo_knob_name(settings->items[i].knob);
+		const char *value = settings->items[i].value;
+
+		if (es->format == EXPLAIN_FORMAT_TEXT)
+			pairs = lappend(pairs, psprintf("%s = '%s'", knob, value));
+		else
+			ExplainPropertyText(knob, value, es);
+	}
+	ExplainCloseGroup(name, name, true, es);
+
+	if (pairs != NIL)
+		ExplainPropertyList(label(name, es), pairs, es);
+}
+
+static int
+compare_names(const ListCell *a, const ListCell *b)
+{
+	return strcmp(lfirst(a), lfirst(b));
+}
+
+static void
+show_relations(PlannedStmt *stmt, ExplainState *es)
+{
+	List	   *relations = servo_marked_relations(stmt->invalItems);
+	List	   *names = NIL;
+
+	foreach_oid(relid, relations)
+	{
+		char	   *schema = get_namespace_name_or_temp(get_rel_namespace(relid));
+		char	   *name = get_rel_name(relid);
+
+		if (name)
+			names = lappend(names, quote_qualified_identifier(schema, name));
+	}
+	list_sort(names, compare_names);
+	if (names != NIL || es->format != EXPLAIN_FORMAT_TEXT)
+		ExplainPropertyList(label("Relations", es), names, es);
+}
+
+static void
+show_plan(PlannedStmt *stmt, IntoClause *into, ExplainState *es, const char *text,
+		  ParamListInfo params, QueryEnvironment *env)
+{
+	ServoExecution *execution;
+
+	if (prev_per_plan)
+		prev_per_plan(stmt, into, es, text, params, env);
+	if (!is_wanted(es) || (execution = servo_execution_of_plan(stmt)) == NULL)
+		return;
+
+	ExplainOpenGroup("Servo", "Servo", true, es);
+	ExplainPropertyInteger(label("Query Identifier", es), NULL, stmt->queryId, es);
+	ExplainPropertyText(label("Rule", es),
+						execution->applies ? "applied" :
+						execution->has_rule ? "skipped" : "none", es);
+	if (execution->state[0] != '\0')
+		ExplainPropertyText(label("State", es), execution->state, es);
+	if (execution->skip != SERVO_SKIP_NONE)
+		ExplainPropertyText(label("Skip Reason", es), servo_skip_name(execution->skip), es);
+	show_settings("Settings", &execution->plan, es);
+	show_settings("Execute Settings", &execution->execute, es);
+	show_relations(stmt, es);
+	ExplainPropertyInteger(label("Plan Fingerprint", es), NULL, servo_fingerprint(stmt), es);
+	ExplainCloseGroup("Servo", "Servo", true, es);
+}
+
+void
+servo_explain_init(void)
+{
+	extension_id = GetExplainExtensionId("pgservo");
+	RegisterExtensionExplainOption("servo", handle_option);
+
+	prev_per_node = explain_per_node_hook;
+	explain_per_node_hook = show_node;
+	prev_per_plan = explain_per_plan_hook;
+	explain_per_plan_hook = show_plan;
+}

@@ -1,0 +1,281 @@
+/*-------------------------------------------------------------------------
+ *
+ * hooks.c
+ *	  The planner, executor and utility hooks.
+ *
+ * Every hook opens a scope, also for a statement with no rule, because it may
+ * be running inside one that has.  Parallel workers do no more than that: they
+ * carry the leader's query id and inherit its settings.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/parallel.h"
+#include "execution.h"
+#include "executor/executor.h"
+#include "optimizer/planner.h"
+#include "tcop/utility.h"
+
+static planner_hook_type next_planner;
+static ExecutorStart_hook_type next_start;
+static ExecutorRun_hook_type next_run;
+static ExecutorFinish_hook_type next_finish;
+static ExecutorEnd_hook_type next_end;
+static ProcessUtility_hook_type next_utility;
+
+/* The utility statement that wraps the queries at one nesting level. */
+typedef struct Wrapper
+{
+	ServoCaller caller;
+	int			nesting;
+} Wrapper;
+
+static Wrapper wrapper = {SERVO_CALLER_PLAIN, 0};
+
+/* One visit to the executor. */
+typedef struct Visit
+{
+	ServoExecution *execution;	/* NULL if we do not follow it */
+	ServoScope	scope;
+	instr_time	began;
+} Visit;
+
+static PlannedStmt *
+servo_planner(Query *query, const char *text, int options, ParamListInfo params)
+{
+	List	   *marks = NIL;
+	const ServoSettings *settings = NULL;
+	ServoScope	scope;
+	PlannedStmt *stmt;
+
+	if (!IsParallelWorker())
+	{
+		ServoMatch	match;
+
+		marks = servo_mark_relations(query);
+		match = servo_match(query->queryId, marks);
+		if (match.applies)
+		{
+			settings = &match.rule->plan;
+			marks = servo_mark_planned(marks, match.rule->plan_version);
+		}
+	}
+
+	servo_scope_enter(&scope, settings, NULL);
+	PG_TRY();
+	{
+		stmt = next_planner(query, text, options, params);
+	}
+	PG_CATCH();
+	{
+		servo_scope_unwind(&scope);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+	servo_scope_leave(&scope);
+
+	stmt->invalItems = stmt->invalItems ? list_concat(stmt->invalItems, marks) : marks;
+	return stmt;
+}
+
+static inline void
+begin_visit(Visit *visit, ServoExecution *execution, bool with_settings)
+{
+	visit->execution = execution;
+	if (execution)
+		INSTR_TIME_SET_CURRENT(visit->began);
+
+	if (execution && execution->applies && with_settings)
+		servo_scope_enter(&visit->scope, &execution->plan, &execution->execute);
+	else
+		servo_scope_enter(&visit->scope, NULL, NULL);
+}
+
+static inline void
+end_visit(Visit *visit)
+{
+	servo_scope_leave(&visit->scope);
+	if (visit->execution)
+	{
+		instr_time	now;
+
+		INSTR_TIME_SET_CURRENT(now);
+		INSTR_TIME_ACCUM_DIFF(visit->execution->elapsed, now, visit->began);
+	}
+}
+
+/* Call in PG_CATCH. */
+pg_noreturn static void
+fail_visit(Visit *visit)
+{
+	servo_scope_unwind(&visit->scope);
+	PG_RE_THROW();
+}
+
+static void
+servo_start(QueryDesc *query, int eflags)
+{
+	ServoCaller caller = wrapper.nesting == servo_nesting ? wrapper.caller : SERVO_CALLER_PLAIN;
+	ServoExecution prepared;
+	Visit		visit;
+
+	if (!IsParallelWorker() && servo_execution_prepare(&prepared, query, eflags, caller))
+		begin_visit(&visit, &prepared, true);
+	else
+		begin_visit(&visit, NULL, false);
+
+	PG_TRY();
+	{
+		bool		counted = visit.execution && prepared.counted;
+
+		next_start(query, counted ? eflags | servo_counters_eflag() : eflags);
+		if (visit.execution)
+			visit.execution = servo_execution_keep(&prepared);
+	}
+	PG_CATCH();
+	{
+		fail_visit(&visit);
+	}
+	PG_END_TRY();
+	end_visit(&visit);
+}
+
+static void
+servo_run(QueryDesc *query, ScanDirection direction, uint64 count)
+{
+	Visit		visit;
+
+	begin_visit(&visit, servo_execution_of(query), true);
+	PG_TRY();
+	{
+		if (query->plannedstmt->parallelModeNeeded)
+			servo_scope_brief_workers(&visit.scope);
+		next_run(query, direction, count);
+	}
+	PG_CATCH();
+	{
+		fail_visit(&visit);
+	}
+	PG_END_TRY();
+	end_visit(&visit);
+}
+
+static void
+servo_finish(QueryDesc *query)
+{
+	Visit		visit;
+
+	/* Only a data-modifying WITH leaves plan nodes to run here. */
+	begin_visit(&visit, servo_execution_of(query), query->plannedstmt->hasModifyingCTE);
+	PG_TRY();
+	{
+		next_finish(query);
+	}
+	PG_CATCH();
+	{
+		fail_visit(&visit);
+	}
+	PG_END_TRY();
+	end_visit(&visit);
+}
+
+static void
+servo_end(QueryDesc *query)
+{
+	ServoExecution *execution = servo_execution_of(query);
+
+	if (execution)
+		servo_execution_end(execution, next_end);
+	else
+		next_end(query);
+}
+
+/*
+ * Is this only a way to run a query?  If so, the query is no more nested than
+ * the statement itself.
+ */
+static bool
+is_wrapper(Node *statement, ServoCaller *caller)
+{
+	switch (nodeTag(statement))
+	{
+		case T_ExecuteStmt:
+		case T_FetchStmt:
+			return true;
+		case T_ExplainStmt:
+			*caller = SERVO_CALLER_EXPLAIN;
+			return true;
+		case T_CopyStmt:
+			*caller = SERVO_CALLER_WRAPPED;
+			return ((CopyStmt *) statement)->query != NULL;
+		case T_DeclareCursorStmt:
+		case T_CreateTableAsStmt:
+			*caller = SERVO_CALLER_WRAPPED;
+			return true;
+		default:
+			return false;
+	}
+}
+
+static void
+servo_utility(PlannedStmt *stmt, const char *text, bool read_only_tree,
+			  ProcessUtilityContext context, ParamListInfo params,
+			  QueryEnvironment *env, DestReceiver *dest, QueryCompletion *qc)
+{
+	const Wrapper outer = wrapper;
+	ServoCaller caller = SERVO_CALLER_PLAIN;
+	const bool	nests = !is_wrapper(stmt->utilityStmt, &caller);
+	ServoScope	scope;
+
+	/*
+	 * The scope pushes values only inside the planner or executor, where the
+	 * statement cannot end the transaction under it.
+	 */
+	if (nests)
+		servo_scope_enter(&scope, NULL, NULL);
+	else
+		wrapper = (Wrapper) {caller, servo_nesting};
+
+	PG_TRY();
+	{
+		next_utility(stmt, text, read_only_tree, context, params, env, dest, qc);
+	}
+	PG_CATCH();
+	{
+		wrapper = outer;
+		if (nests)
+			servo_scope_unwind(&scope);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+
+	wrapper = outer;
+	if (nests)
+		servo_scope_leave(&scope);
+}
+
+/* The running EXPLAIN has the SERVO option. */
+void
+servo_request_explain(bool wanted)
+{
+	if (wrapper.caller >= SERVO_CALLER_EXPLAIN)
+		wrapper.caller = wanted ? SERVO_CALLER_EXPLAIN_SERVO : SERVO_CALLER_EXPLAIN;
+}
+
+void
+servo_hooks_init(void)
+{
+	next_planner = planner_hook ? planner_hook : standard_planner;
+	planner_hook = servo_planner;
+	next_start = ExecutorStart_hook ? ExecutorStart_hook : standard_ExecutorStart;
+	ExecutorStart_hook = servo_start;
+	next_run = ExecutorRun_hook ? ExecutorRun_hook : standard_ExecutorRun;
+	ExecutorRun_hook = servo_run;
+	next_finish = ExecutorFinish_hook ? ExecutorFinish_hook : standard_ExecutorFinish;
+	ExecutorFinish_hook = servo_finish;
+	next_end = ExecutorEnd_hook ? ExecutorEnd_hook : standard_ExecutorEnd;
+	ExecutorEnd_hook = servo_end;
+	next_utility = ProcessUtility_hook ? ProcessUtility_hook : standard_ProcessUtility;
+	ProcessUtility_hook = servo_utility;
+}
