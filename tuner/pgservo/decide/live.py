@@ -56,7 +56,7 @@ def interval(arms: Arms) -> tuple[float, float] | None:
     ratio = speedup(arms)
     if ratio is None or min(arms.control.n, arms.candidate.n) < _FEWEST_TO_REJECT:
         return None
-    error = math.sqrt(sum(_variance_of_mean(arm) / mean(arm) ** 2 for arm in arms))
+    error = math.sqrt(sum(variance_of_mean(arm) / mean(arm) ** 2 for arm in arms))
     width = math.exp(_boundary(arms.n) * error)
     return ratio / width, ratio * width
 
@@ -72,14 +72,14 @@ def mean(arm: Sums) -> float:
     return arm.ms / arm.n
 
 
-def _variance_of_mean(arm: Sums) -> float:
+def variance_of_mean(arm: Sums) -> float:
     return max(arm.ms_squared - arm.ms * mean(arm), 0) / (arm.n - 1) / arm.n
 
 
 def _welch(arms: Arms) -> float:
     control, candidate = arms
     gap = mean(control) - _WORTH_KEEPING * mean(candidate)
-    variance = _variance_of_mean(control) + _WORTH_KEEPING**2 * _variance_of_mean(candidate)
+    variance = variance_of_mean(control) + _WORTH_KEEPING**2 * variance_of_mean(candidate)
     return gap / math.sqrt(max(variance, 1e-18))
 
 

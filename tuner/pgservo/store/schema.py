@@ -25,6 +25,11 @@ STEPS = (
         trees TEXT NOT NULL  -- JSON: see store.model
     );
 
+    CREATE TABLE watches (
+        change   INTEGER PRIMARY KEY REFERENCES changes ON DELETE CASCADE,
+        watch    TEXT NOT NULL  -- JSON: a records.system.Watch
+    );
+
     CREATE TABLE sweeps (
         id       INTEGER PRIMARY KEY AUTOINCREMENT,
         at       TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ')),

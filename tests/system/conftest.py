@@ -1,0 +1,28 @@
+import pytest
+
+from pgservo.changes.settings import SettingChanges
+from pgservo.pg.connection import Target
+from pgservo.store.state import State
+from tests.system.node import Node
+
+
+@pytest.fixture
+def new_node(new_cluster):
+    return lambda *args, **options: Node(new_cluster(*args, **options))
+
+
+@pytest.fixture
+def node(new_node):
+    """A stock server whose configuration is the test's to change."""
+    return new_node("stock")
+
+
+@pytest.fixture
+def changes_on(state_file):
+    with State(state_file) as state:
+        yield lambda node, **options: SettingChanges(Target(node.conninfo), state, **options)
+
+
+@pytest.fixture
+def changes(changes_on, node):
+    return changes_on(node)

@@ -1,0 +1,25 @@
+"""Shields: rules that keep a query on its old values when the server's values change."""
+
+from collections.abc import Sequence
+
+from pgservo.changes.rules import RuleChanges
+from pgservo.pg import rules
+from pgservo.pg.capabilities import inspect
+from pgservo.pg.connection import Target, connect
+from pgservo.records.rule import RuleState
+from pgservo.store.state import State
+
+MARK = "shield"
+"""The key in a rule's evidence that makes it one."""
+
+
+def lower(target: Target, state: State, queryids: Sequence[int]) -> None:
+    """Reverts these queries' shields. A rule that has replaced one is left alone."""
+    if not queryids:
+        return
+    with connect(target) as conn:
+        changes = RuleChanges(conn, inspect(conn).place, state)
+        for queryid in queryids:
+            rule = rules.read(conn, queryid)
+            if rule and rule.state == RuleState.KEPT and MARK in rule.evidence:
+                changes.revert(rule, "The server-wide change that needed it was taken back.")

@@ -1,0 +1,66 @@
+"""The watch after a server-wide change. It lives in the state file, so a daemon can take it up."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pgservo.changes.settings import SettingChanges
+from pgservo.decide.statements import diff
+from pgservo.decide.system.harm import compare
+from pgservo.pg import statements
+from pgservo.pg.connection import Target, connect
+from pgservo.records.statements import Snapshot
+from pgservo.records.system import Comparison, Made, Watch
+from pgservo.store import system_changes
+from pgservo.store.state import State
+
+CAVEAT = "This compares before with after. It is not randomised, so other causes are possible."
+DEFAULT_SECONDS = 600
+
+_GRACE_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Watcher:
+    target: Target
+    state: State
+    say: Callable[[str], None] = lambda _: None
+
+    def snapshot(self) -> Snapshot:
+        """Raises an Error, with the fix, on a server that keeps no statement statistics."""
+        with connect(self.target) as conn:
+            return statements.read(conn, every_database=True)
+
+    def begin(self, change: int, before: Snapshot, seconds: float) -> Watch:
+        now = time.time()
+        watch = Watch(change, before, self.snapshot(), now, now + seconds)
+        self._forget_old()
+        system_changes.save_watch(self.state, watch)
+        return watch
+
+    def current(self) -> list[Watch]:
+        """Watches on this node's standing changes, newest first."""
+        self._forget_old()
+        watches = system_changes.watches(self.state)
+        standing = {change.id for change in self._changes.standing()} if watches else set()
+        return [watch for watch in watches if watch.change in standing]
+
+    def look(self, watch: Watch) -> Comparison:
+        ran = diff(watch.start, self.snapshot())
+        return compare(watch.before.rows, ran, time.time() - watch.began)
+
+    def roll_back(self, watch: Watch, harm: str) -> Made:
+        made = self._changes.rollback(watch.change, f"After the change, {harm}. {CAVEAT}")
+        self.end(watch)
+        return made
+
+    def end(self, watch: Watch) -> None:
+        system_changes.end_watch(self.state, watch.change)
+
+    @property
+    def _changes(self) -> SettingChanges:
+        return SettingChanges(self.target, self.state, self.say)
+
+    def _forget_old(self) -> None:
+        """Long after a change, a slowdown says little about it."""
+        system_changes.forget_watches(self.state, time.time() - _GRACE_SECONDS)

@@ -1,0 +1,1 @@
+"""Decisions about server-wide settings."""

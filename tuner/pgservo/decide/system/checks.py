@@ -1,0 +1,113 @@
+"""Which server-wide changes may be made."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+
+from pgservo.decide.system import values
+from pgservo.decide.system.forms import preload_sql
+from pgservo.errors import InputError, UnsafeError
+from pgservo.records.server import Server, Setting
+from pgservo.records.system import Configuration, Policy, Values
+from pgservo.units import describe_size
+
+_SPARE_CONNECTIONS = 10
+
+
+def validated(requested: Values, server: Server, policy: Policy) -> dict[str, str | None]:
+    """The request in the server's spelling. The value `default` becomes None, which resets."""
+    result: dict[str, str | None] = {}
+    for typed, text in requested.items():
+        setting = _allowed_setting(typed, text, server, policy)
+        name = setting.name.lower()
+        if name in result:
+            raise InputError(f"{name} is given twice.", "Give each setting once.")
+        if text is None or (text.strip().lower() == "default" and setting.vartype != "string"):
+            result[name] = None
+            continue
+        result[name] = value = values.checked(setting, text)
+        _check_limits(setting, value, server, policy)
+    return result
+
+
+def check_memory(after: Values, server: Server, policy: Policy, memory: int | None) -> list[str]:
+    """Refuses shared memory that the server's machine cannot have. Returns warnings."""
+    if not any(after.get(name) for name in policy.shared_memory):
+        return []
+    wanted = sum(
+        values.number(setting, after.get(name) or setting.value) * values.unit_bytes(setting)
+        for name in policy.shared_memory
+        for setting in [server.settings[name]]
+    )
+    needs = f"The server will need over {describe_size(wanted)} of shared memory to start"
+    if memory and wanted >= memory:
+        raise UnsafeError(
+            f"{needs}, and its machine has {describe_size(memory)}.",
+            "Give a smaller value; a quarter of the memory is usual for shared_buffers.",
+        )
+    return [f"{needs}. Check that its machine or container has that before you restart."]
+
+
+def check_replication(
+    after: Values, config: Configuration, policy: Policy, checked_by_user: bool
+) -> list[str]:
+    """Refuses what would leave a standby below its primary. Returns warnings."""
+    warnings = []
+    for name in filter(after.__contains__, policy.replicated):
+        setting = config.server.settings[name]
+        goal = values.number(setting, after[name] or config.without_auto_file(name))
+        rises = goal - float(setting.value)
+        if config.server.standby and rises < 0:
+            danger = f"A standby does not start with {name} below its primary's."
+            fix = "Lower it on the primary and restart that first"
+        elif not config.server.standby and rises > 0:
+            danger = f"Raising {name} on a primary pauses replay on each standby that has less."
+            fix = "Each node has its own file: raise it on every standby and restart those first"
+        else:
+            continue
+        if (config.server.standby or config.standbys) and not checked_by_user:
+            raise UnsafeError(danger, f"{fix}, then add --replication-checked.")
+        warnings.append(danger)
+    return warnings
+
+
+def _allowed_setting(typed: str, text: str | None, server: Server, policy: Policy) -> Setting:
+    name = typed.strip().lower()
+    if name not in server.settings:
+        raise InputError(f'This server has no setting "{typed}".', _nearest(name, server.settings))
+    if any(fnmatchcase(name, pattern) for pattern in policy.allowed):
+        return server.settings[name]
+    fix = "If you are sure, change it yourself; --yes does not lift this."
+    if name.endswith("_preload_libraries") and text and text.strip("'\" ,"):
+        sql = preload_sql(name, server.settings[name].value, text)
+        fix = f"To add to it and keep its entries, check that each library is installed, run: {sql}"
+    raise UnsafeError(
+        f"{name} is outside the allow-list: pgservo changes only performance settings that "
+        "cannot put data or access at risk.",
+        fix,
+    )
+
+
+def _nearest(name: str, known: Mapping[str, Setting]) -> str:
+    if name.startswith("pgservo.") and "pgservo.tuple_queue_size" not in known:
+        return "That needs the patched server. This one would store it unchecked, and ignore it."
+    close = get_close_matches(name[:100], known, n=1)
+    return f"Did you mean {close[0]}?" if close else "The view pg_settings lists the names."
+
+
+def _check_limits(setting: Setting, value: str, server: Server, policy: Policy) -> None:
+    limits = {end: float(n) for end, n in policy.limits.get(setting.name, {}).items()}
+    if setting.name in ("min_wal_size", "max_wal_size"):
+        segment = int(server.settings["wal_segment_size"].value)
+        limits["least"] = 2 * segment / values.unit_bytes(setting)
+    if setting.name == "max_connections":
+        reserved = (s for n, s in server.settings.items() if n.endswith("reserved_connections"))
+        needed = sum(int(s.value) for s in reserved) + _SPARE_CONNECTIONS
+        limits["least"] = max(limits["least"], needed)
+    for end, limit in limits.items():
+        amount = values.number(setting, value)
+        if amount < limit if end == "least" else amount > limit:
+            raise UnsafeError(
+                f"With {setting.name} = {value} the server may not start, or admit its users.",
+                f"Give at {end} {values.spell(setting, limit)}.",
+            )

@@ -1,0 +1,127 @@
+"""What a reload would do, and what it did, from the configuration files and a new session."""
+
+from collections.abc import Callable, Collection
+
+from pgservo.decide.system.values import same
+from pgservo.errors import UnsafeError
+from pgservo.records.server import Setting
+from pgservo.records.system import Configuration, FileLine, Outcome
+
+_NOT_APPLIED = "setting could not be applied"
+_NEEDS_RESTART = 'parameter "{}" cannot be changed without restarting the server'
+
+# Values of pg_settings.source that outrank the files: for the whole server, and for one session.
+_FIXED = {"command line": "the server's command line", "override": "the server itself"}
+_PER_SESSION = ("global", "database", "user", "database user", "client", "session")
+
+
+def require_readable(config: Configuration) -> None:
+    """With a syntax error or an unknown name in any file, a reload applies nothing at all."""
+    for line in config.lines:
+        if line.error and line.file and line.error != _NOT_APPLIED:
+            what = f'{line.error} "{line.name}"' if line.name else line.error
+            raise UnsafeError(
+                f"A reload would apply nothing, because of an error at {line.where}: {what}.",
+                "Correct that line, then run the command again.",
+            )
+    if not any(line.applied for line in config.lines):
+        for line in filter(lambda line: line.error and not line.file, config.lines):
+            raise UnsafeError(
+                f"The server cannot read its configuration: {line.error}.",
+                "Restore the file, then run the command again.",
+            )
+
+
+def shows_auto_file(config: Configuration) -> bool:
+    """The server stops reading after a file with a syntax error, and that file comes last."""
+    return any(line.applied or line.in_auto_file for line in config.lines)
+
+
+def require_no_pending_edits(
+    config: Configuration, ours: Collection[str], changes_nothing: Callable[[str, str], bool]
+) -> list[str]:
+    """Refuses if a reload would activate an edit to any setting but `ours`. Returns warnings.
+
+    `changes_nothing(name, value)` asks the server about a spelling that differs from its own.
+    """
+    require_readable(config)
+    pending, warnings = [], []
+    winning = config.winning
+    for name, line in winning.items():
+        setting = config.server.settings.get(name)
+        if name in ours or (setting and (_needs_restart(setting) or setting.source in _FIXED)):
+            continue
+        if line.error:
+            warnings.append(f"{line.where} has a bad value for {name}: the server cannot restart.")
+        elif _is_loaded(config, line, changes_nothing):
+            continue
+        elif setting.source in _PER_SESSION if setting else name in config.overrides:
+            warnings.append(
+                f"This session overrides {name}, so it cannot tell whether {line.where} is an "
+                "edit that the reload will activate."
+            )
+        else:
+            pending.append(f"{name} = '{_discreet(setting, line)}' at {line.where}")
+    pending += [
+        f"{name} was removed from the files"
+        for name, setting in config.server.settings.items()
+        if setting.source == "configuration file" and not _needs_restart(setting)
+        if name not in winning and name not in ours
+        if not same(setting, config.loaded[name], config.defaults[name])
+    ]
+    if pending:
+        raise UnsafeError(
+            f"A reload would also activate someone else's edit: {'; '.join(pending)}.",
+            "Take that edit back, or activate it with SELECT pg_reload_conf(), then run the "
+            "command again.",
+        )
+    return warnings
+
+
+def rejected(config: Configuration, names: Collection[str]) -> list[FileLine]:
+    """Lines for these settings that the server would refuse, at a reload and at a restart."""
+    return [
+        line
+        for name, line in config.winning.items()
+        if name in names and line.error and not _needs_restart(config.server.settings[name])
+    ]
+
+
+def outcome(config: Configuration, name: str) -> Outcome:
+    """`config` must come from a session that began after the reload."""
+    setting = config.server.settings[name]
+    overrides = tuple(config.overrides.get(name, ()))
+    if setting.source == "command line":
+        return Outcome(name, "overridden", setting.shown, (_FIXED[setting.source],))
+    if setting.source == "client":
+        return Outcome(name, "overridden", setting.shown, ("this connection's options", *overrides))
+    if setting.source in _PER_SESSION:
+        return Outcome(name, "overridden", setting.shown, overrides)
+    # pg_settings.pending_restart stays set after a waiting value is reset, so ask the files.
+    line = config.winning.get(name)
+    removed = any(other.error == _NEEDS_RESTART.format(name) for other in config.lines)
+    if removed or (line and line.error):
+        return Outcome(name, "pending_restart", setting.shown)
+    return Outcome(name, "applied", setting.shown, overrides)
+
+
+def _needs_restart(setting: Setting) -> bool:
+    return setting.context == "postmaster"
+
+
+def _is_loaded(
+    config: Configuration, line: FileLine, changes_nothing: Callable[[str, str], bool]
+) -> bool:
+    name, value = line.name or "", line.value or ""
+    setting, loaded = config.server.settings.get(name), config.loaded.get(name)
+    if setting is None:
+        # A plain name that passed the check is an old alias, or hidden from this role.
+        return "." not in name or value == loaded
+    # The server tidies paths as it loads them.
+    tidied = value.rstrip("/") if setting.vartype == "string" else value
+    return same(setting, value, loaded) or tidied == loaded or changes_nothing(name, value)
+
+
+def _discreet(setting: Setting | None, line: FileLine) -> str | None:
+    """Commands and connection strings can hold passwords."""
+    return line.value if setting and setting.vartype != "string" else "..."

@@ -1,0 +1,64 @@
+"""A change written out, for whoever or whatever owns the server's configuration."""
+
+import csv
+
+import yaml
+
+from pgservo.errors import InputError
+from pgservo.records.server import Server
+from pgservo.records.system import Values
+
+_YAML_PATHS = {
+    "patroni": ("postgresql", "parameters"),
+    "cnpg": ("spec", "postgresql", "parameters"),
+}
+
+
+def render(form: str, after: Values, server: Server, owner: str | None = None) -> str:
+    """`owner` is the role or database, for those two forms."""
+    if form in _YAML_PATHS:
+        # Both tools merge the document into what they hold, and null removes a key.
+        document: object = dict(after)
+        for key in reversed(_YAML_PATHS[form]):
+            document = {key: document}
+        return yaml.safe_dump(document, allow_unicode=True, sort_keys=False).rstrip("\n")
+    if form == "conf":
+        return "\n".join(_conf_line(name, value) for name, value in after.items())
+    if form == "sql":
+        statements = [alter("SYSTEM", name, value) for name, value in after.items()]
+        return "\n".join([*statements, "SELECT pg_reload_conf();"])
+    for name in after:
+        if server.settings[name].context not in ("user", "superuser"):
+            raise InputError(
+                f"{name} applies to the whole server, and cannot be set for one {form}.",
+                "Leave it out, or print another form.",
+            )
+    owner = owner or (server.user if form == "role" else server.place.database)
+    what = '{} "{}"'.format(form.upper(), owner.replace('"', '""'))
+    return "\n".join(alter(what, name, value) for name, value in after.items())
+
+
+def alter(what: str, name: str, value: str | None) -> str:
+    """One statement. These take no parameters, so `name` must come from `pg_settings`."""
+    action = f"RESET {name}" if value is None else f"SET {name} = {_literal(value)}"
+    return f"ALTER {what} {action};"
+
+
+def preload_sql(name: str, current: str, wanted: str) -> str:
+    """Adds to a list of libraries. One literal holding `a,b` would be stored as one file name."""
+    listed = csv.reader([current, *wanted.replace("'", "").splitlines()], skipinitialspace=True)
+    libraries = dict.fromkeys(entry.strip() for row in listed for entry in row if entry.strip())
+    return f"ALTER SYSTEM SET {name} = {','.join(map(_literal, libraries))};"
+
+
+def _literal(value: str) -> str:
+    """Means the same whatever standard_conforming_strings is."""
+    return ("E" if "\\" in value else "") + _quoted(value)
+
+
+def _quoted(value: str) -> str:
+    return "'" + value.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def _conf_line(name: str, value: str | None) -> str:
+    return f"# Remove {name}." if value is None else f"{name} = {_quoted(value)}"

@@ -1,0 +1,122 @@
+"""A node's configuration files: reading them, ALTER SYSTEM's privileges, and reloading."""
+
+import re
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+from pgservo.errors import Error
+from pgservo.pg.capabilities import inspect
+from pgservo.pg.connection import Connection, ServerError, Target, connect
+from pgservo.records.system import Configuration, FileLine
+from pgservo.units import KB
+
+_RELOAD_SECONDS = 30
+
+_OVERRIDES = """
+SELECT lower(o.option_name), array_agg(
+           CASE WHEN s.setrole = 0 AND s.setdatabase <> 0 THEN format('ALTER DATABASE %I', datname)
+                ELSE 'ALTER ROLE ' || coalesce(quote_ident(rolname), 'ALL')
+                     || coalesce(' IN DATABASE ' || quote_ident(datname), '')
+           END ORDER BY rolname, datname)
+FROM pg_catalog.pg_db_role_setting AS s
+LEFT JOIN pg_catalog.pg_roles AS r ON r.oid = s.setrole
+LEFT JOIN pg_catalog.pg_database AS d ON d.oid = s.setdatabase
+CROSS JOIN pg_catalog.pg_options_to_table(s.setconfig) AS o
+GROUP BY 1
+"""
+
+_MISSING_GRANTS = """
+SELECT format('GRANT %%s TO %%I;', what, current_user) FROM (
+    VALUES ('pg_monitor', pg_has_role('pg_monitor', 'USAGE')),
+           ('EXECUTE ON FUNCTION pg_reload_conf()',
+            has_function_privilege('pg_catalog.pg_reload_conf()', 'EXECUTE')),
+           ('SELECT ON pg_file_settings',
+            has_table_privilege('pg_catalog.pg_file_settings', 'SELECT')),
+           ('EXECUTE ON FUNCTION pg_show_all_file_settings()',
+            has_function_privilege('pg_catalog.pg_show_all_file_settings()', 'EXECUTE'))
+    UNION ALL
+    SELECT 'ALTER SYSTEM ON PARAMETER ' || name, has_parameter_privilege(name, 'ALTER SYSTEM')
+    FROM pg_catalog.unnest(%s::text[]) AS name
+) AS needed (what, held) WHERE NOT held
+"""
+
+
+def missing_grants(conn: Connection, names: Collection[str]) -> list[str]:
+    """What this role lacks to change these settings, as GRANT statements."""
+    return [grant for (grant,) in conn.rows(_MISSING_GRANTS, (list(names),))]
+
+
+def read_configuration(conn: Connection) -> Configuration:
+    """`conn` must have set nothing, so that it shows what any new session would get."""
+    # The files come last: reading them can create placeholders in this session.
+    server = inspect(conn)
+    settings = conn.rows(
+        "SELECT lower(name), coalesce(reset_val, ''), coalesce(boot_val, '')"
+        " FROM pg_catalog.pg_settings"
+    )
+    lines = conn.rows(
+        "SELECT sourcefile, sourceline, lower(name), setting, applied, error,"
+        " CASE WHEN name LIKE '%.%' THEN pg_catalog.current_setting(name, true) END"
+        " FROM pg_catalog.pg_file_settings ORDER BY seqno"
+    )
+    ((started, standbys),) = conn.rows(
+        "SELECT extract(epoch FROM pg_catalog.pg_postmaster_start_time())::text,"
+        " greatest((SELECT count(*) FROM pg_catalog.pg_stat_replication),"
+        " (SELECT count(*) FROM pg_catalog.pg_replication_slots WHERE slot_type = 'physical'))"
+    )
+    return Configuration(
+        server,
+        started,
+        lines=tuple(FileLine(*line[:-1]) for line in lines),
+        loaded={line[2]: line[-1] for line in lines if line[-1] is not None}
+        | {name: loaded for name, loaded, _ in settings},
+        defaults={name: default for name, _, default in settings},
+        overrides=dict(conn.rows(_OVERRIDES)),
+        standbys=standbys,
+    )
+
+
+def changes_nothing(conn: Connection, name: str, value: str) -> bool:
+    """Whether the server takes `value` for another spelling of what is in force."""
+    with suppress(ServerError):
+        shown = conn.value("SELECT pg_catalog.current_setting(%s)", (name,))
+        return bool(
+            shown == conn.value("SELECT pg_catalog.set_config(%s, %s, true)", (name, value))
+        )
+    return False
+
+
+def machine_memory(conn: Connection) -> int | None:
+    """The memory of the server's machine, if it will say. A container may have less."""
+    with suppress(ServerError):
+        text = conn.value("SELECT pg_catalog.pg_read_file('/proc/meminfo')")
+        if total := re.search(r"MemTotal:\s*(\d+) kB", text):
+            return int(total[1]) * KB
+    return None
+
+
+def wait_for_writers(conn: Connection) -> None:
+    """The last ALTER SYSTEM of a client that was killed may still be running."""
+    deadline = time.monotonic() + _RELOAD_SECONDS
+    while time.monotonic() < deadline and conn.rows(
+        "SELECT 1 FROM pg_catalog.pg_stat_activity WHERE state = 'active'"
+        " AND query LIKE 'ALTER SYSTEM %'"
+    ):
+        time.sleep(0.02)
+
+
+def reload(conn: Connection, target: Target) -> Configuration:
+    """Reloads, and returns what a session that began afterwards sees."""
+    asked = conn.value("SELECT pg_catalog.clock_timestamp()::text")
+    conn.rows("SELECT pg_catalog.pg_reload_conf()")
+    deadline = time.monotonic() + _RELOAD_SECONDS
+    while time.monotonic() < deadline:
+        with connect(target) as fresh:
+            if fresh.value("SELECT pg_catalog.pg_conf_load_time() >= %s::timestamptz", (asked,)):
+                return read_configuration(fresh)
+        time.sleep(0.02)
+    raise Error(
+        f"The server did not reload its configuration within {_RELOAD_SECONDS} s.",
+        "Its log says why. The next pgservo system command finishes or undoes this change.",
+    )

@@ -1,0 +1,21 @@
+"""Reads the policy for server-wide changes."""
+
+from functools import cache
+
+import yaml
+
+from pgservo.assets import asset
+from pgservo.knobs import catalog
+from pgservo.records.system import Policy
+
+
+@cache
+def policy() -> Policy:
+    document = yaml.load(asset("gucs/system.yaml").read_bytes(), yaml.BaseLoader)
+    return Policy(
+        allowed=(*catalog(), *document["allowed"]),
+        limits=document["limits"],
+        shared_memory=tuple(document["shared_memory"]),
+        replicated=tuple(document["replicated"]),
+        search=tuple(map(tuple, document["search"])),
+    )

@@ -1,0 +1,82 @@
+"""Server-wide changes in the journal.
+
+`before` holds the values of postgresql.auto.conf. `after` holds `settings`, likewise; `started`,
+which identifies the node; `rules`, the ids whose rules keep the old values; and for a rollback
+`undoes`, the number of the change taken back.
+"""
+
+from pydantic import TypeAdapter
+
+from pgservo.records.change import Change
+from pgservo.records.system import Configuration, Proposal, Watch
+from pgservo.store import journal
+from pgservo.store.state import State
+
+KIND = "system"
+
+_WATCH = TypeAdapter(Watch)
+
+
+def entry(proposal: Proposal, config: Configuration, reason: str) -> Change:
+    summary = ", ".join(
+        f"{name} reset" if value is None else f"{name}={value}"
+        for name, value in proposal.after.items()
+    )
+    if proposal.undoes:
+        summary = f"rollback of {proposal.undoes}: {summary or 'nothing to restore'}"
+    after = {
+        "settings": dict(proposal.after),
+        "started": config.started,
+        "undoes": proposal.undoes,
+        "rules": [str(queryid) for queryid in proposal.rules],
+    }
+    names = ", ".join(proposal.after)
+    return Change(config.server.place, KIND, names, summary, reason, dict(proposal.before), after)
+
+
+def in_cluster(state: State, cluster: str) -> list[Change]:
+    """On a primary and its standbys, oldest first."""
+    return journal.select(state, "kind = ? AND cluster = ?", (KIND, cluster))
+
+
+def on_node(state: State, config: Configuration) -> list[Change]:
+    """The file is per node. A node is known by its address, or by its running postmaster."""
+    place = config.server.place
+    changes = in_cluster(state, place.cluster)
+    ours = {place.node} | {c.place.node for c in changes if c.after["started"] == config.started}
+    return [change for change in changes if change.place.node in ours]
+
+
+def standing(changes: list[Change]) -> list[Change]:
+    """Those that were made and have not been taken back."""
+    done = [change for change in changes if change.status == "done"]
+    undone = {change.after["undoes"] for change in done}
+    return [change for change in done if not change.after["undoes"] and change.id not in undone]
+
+
+def numbered(state: State, number: int) -> Change:
+    return journal.select(state, "id = ?", (number,))[0]
+
+
+def any_unsettled(state: State) -> bool:
+    return bool(journal.select(state, "kind = ? AND status = 'intended'", (KIND,)))
+
+
+def save_watch(state: State, watch: Watch) -> None:
+    state.rows(
+        "INSERT INTO watches VALUES (?, ?)", (watch.change, _WATCH.dump_json(watch).decode())
+    )
+
+
+def watches(state: State) -> list[Watch]:
+    """Newest first."""
+    rows = state.rows("SELECT watch FROM watches ORDER BY change DESC")
+    return [_WATCH.validate_json(watch) for (watch,) in rows]
+
+
+def end_watch(state: State, number: int) -> None:
+    state.rows("DELETE FROM watches WHERE change = ?", (number,))
+
+
+def forget_watches(state: State, ended_before: float) -> None:
+    state.rows("DELETE FROM watches WHERE json_extract(watch, '$.ends') < ?", (ended_before,))
