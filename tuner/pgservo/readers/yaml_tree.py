@@ -19,10 +19,21 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
+class YamlError(InputError):
+    def __init__(self, source: str, line: int, problem: str, fix: str) -> None:
+        super().__init__(f"{source}, line {line}: {problem}.", fix)
+        self.line = line
+        self.problem = problem
+
+
 class YamlTree:
     """In `data`, each scalar is text; only an unquoted `null`, `~` or nothing is None."""
 
-    def __init__(self, text: str, source: str, max_nesting: int = MAX_NESTING) -> None:
+    def __init__(
+        self, text: str, source: str, max_nesting: int = MAX_NESTING, repeatable: str | None = None
+    ) -> None:
+        """The key `repeatable` may come twice with a list, and the lists are joined."""
+        self._repeatable = repeatable
         self._source = source
         self._max_nesting = max_nesting
         self._lines: dict[tuple[int, object], int] = {}
@@ -103,12 +114,17 @@ class YamlTree:
             line = _line(event)
             if not isinstance(event, yaml.ScalarEvent):
                 raise self._error(line, "a key is not a plain name", "Write `name: value`.")
-            if (key := event.value) in mapping:
+            key, value = event.value, self._value(next(self._events), depth)
+            if key == self._repeatable and all(
+                isinstance(v, list) for v in (mapping.get(key), value)
+            ):
+                value = mapping[key] + value
+            elif key in mapping:
                 first = self._lines[id(mapping), key]
                 problem = f'"{key}" is given twice, on lines {first} and {line}'
                 raise self._error(line, problem, "Keep one of them.")
             self._lines[id(mapping), key] = line
-            mapping[key] = self._value(next(self._events), depth)
+            mapping[key] = value
         if "<<" in mapping:
             self._merge(mapping)
         return mapping
@@ -135,7 +151,7 @@ class YamlTree:
         return self._error(line, problem, "Check the indentation, the colons and the quotes.")
 
     def _error(self, line: int, problem: str, fix: str) -> InputError:
-        return InputError(f"{self._source}, line {line}: {problem}.", fix)
+        return YamlError(self._source, line, problem, fix)
 
 
 def _line(event: Any) -> int:

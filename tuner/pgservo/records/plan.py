@@ -71,6 +71,8 @@ class Plan:
     jit_ms: float | None = None
     settings: Mapping[str, str] = field(default_factory=dict)
     """From EXPLAIN (SETTINGS)."""
+    sql: str | None = field(default=None, compare=False)
+    """The statement, where auto_explain logged it with the plan."""
 
     @property
     def analyzed(self) -> bool:

@@ -40,6 +40,7 @@ def plan_from_explain(document: object) -> Plan:
         jit_functions=_whole(jit, "Functions"),
         jit_ms=_number(_group(jit, "Timing"), "Total"),
         settings={str(name): str(value) for name, value in _group(top, "Settings").items()},
+        sql=_text(top, "Query Text"),
     )
 
 
@@ -55,7 +56,7 @@ def _node(node: Group, depth: int) -> PlanNode:
         parallel=node.get("Parallel Aware") in (True, "true"),
         relation=_text(node, "Relation Name"),
         index=_text(node, "Index Name"),
-        subplan=_text(node, "Subplan Name"),
+        subplan=(_text(node, "Subplan Name") or "").partition(" (returns $")[0] or None,
         cost=_number(node, "Total Cost"),
         estimated_rows=_number(node, "Plan Rows"),
         width=_whole(node, "Plan Width"),
