@@ -9,6 +9,7 @@ pytest_plugins = [
     "tests.support.servers",
     "tests.support.databases",
     "tests.support.command",
+    "tests.support.pooler",
 ]
 
 # libpq's defaults lead to the machine's own server. These lead nowhere.

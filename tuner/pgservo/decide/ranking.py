@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pgservo.decide.guard import Situation
+from pgservo.decide.moves import moves
+from pgservo.decide.prior.forecast import Forecaster, Replanner
 from pgservo.decide.proposers import propose
+from pgservo.records.prior import Model
 from pgservo.records.tuning import Candidate, Trial
 
 LEAD = 1.1
@@ -13,6 +16,7 @@ LEAD = 1.1
 
 _AS_GOOD = 1.03
 _REPEAT_DISCOUNT = 0.3
+_WORTH_A_TRIAL = 0.02
 
 
 def leaders(trials: Sequence[Trial], under_ms: float) -> list[Trial]:
@@ -30,9 +34,18 @@ def leaders(trials: Sequence[Trial], under_ms: float) -> list[Trial]:
     return ranked
 
 
-def guesses(baseline: Situation, trials: Sequence[Trial], leader: Trial | None) -> list[Candidate]:
-    """Guesses from the baseline's counters and, on top of the leader, from the leader's."""
-    pool = propose(baseline)
+def guesses(
+    baseline: Situation,
+    trials: Sequence[Trial],
+    leader: Trial | None,
+    prior: Model | None = None,
+    replanner: Replanner | None = None,
+) -> list[Candidate]:
+    """Guesses from the baseline's counters and, on top of the leader, from the leader's.
+
+    A prior that has beaten the plain proposers reorders the first kind, and adds to them.
+    """
+    pool = _learned(baseline, prior, replanner) if prior and prior.leads else propose(baseline)
     if leader and leader.plan:
         current = {**baseline.current, **leader.candidate.settings}
         further = propose(replace(baseline, plan=leader.plan, current=current))
@@ -40,6 +53,20 @@ def guesses(baseline: Situation, trials: Sequence[Trial], leader: Trial | None) 
     # Each idea gets a turn before any gets many.
     turns = Counter(trial.candidate.source for trial in trials)
     return sorted(pool, key=lambda guess: -guess.promise * _REPEAT_DISCOUNT ** turns[guess.source])
+
+
+def _learned(baseline: Situation, prior: Model, replanner: Replanner | None) -> list[Candidate]:
+    """Every proposal, and every other move that the prior likes, with the promise that it sees."""
+    forecaster = Forecaster(prior, baseline)
+    proposed = forecaster.proposed
+    others = [m for m in moves(baseline) if all(m.settings != p.settings for p in proposed)]
+    pool = []
+    for candidate in proposed + others:
+        replan = replanner(candidate.settings) if replanner else None
+        saving = 1 - 1 / forecaster.forecast(candidate, replan).speedup
+        if saving >= _WORTH_A_TRIAL or candidate in proposed:
+            pool.append(replace(candidate, promise=max(saving, _WORTH_A_TRIAL * candidate.promise)))
+    return pool
 
 
 def on_top(base: Candidate, addition: Candidate) -> Candidate:

@@ -1,0 +1,46 @@
+"""What to assume about a server that is known only by a plan that it wrote."""
+
+from collections.abc import Mapping
+
+from pgservo.decide.guard import Situation
+from pgservo.knobs import Catalog, Settings
+from pgservo.records.plan import Plan
+from pgservo.records.tuning import Budget
+
+PATCHED: Mapping[str, str] = {
+    "pgservo.tuple_queue_size": "64kB",
+    "pgservo.tuple_batch_size": "0",
+    "pgservo.tuple_spill_ratio": "0",
+    "pgservo.scan_initial_chunk": "0",
+    "pgservo.scan_min_chunk": "1",
+    "pgservo.scan_max_chunk": "8192",
+    "pgservo.scan_rampdown_chunks": "64",
+}
+
+_STOCK = {
+    "work_mem": "4MB",
+    "hash_mem_multiplier": "2",
+    "max_parallel_workers_per_gather": "2",
+    "parallel_tuple_cost": "0.1",
+    "parallel_setup_cost": "1000",
+    "random_page_cost": "4",
+}
+
+_MAX_WORKERS = 8
+
+
+def defaults(catalog: Catalog, patched: bool) -> dict[str, str]:
+    """Each knob's value on a server that nobody has configured. Every switch starts on."""
+    switches = {name: "on" for name, knob in catalog.items() if "on" in knob.values}
+    return {**_STOCK, **switches, **(PATCHED if patched else {})}
+
+
+def assumed(plan: Plan, catalog: Catalog, budget: Budget, known: Settings) -> Situation:
+    """Defaults, except for what is `known` or shown in the plan."""
+    shown = {**plan.settings, **known}
+    counted = any(
+        "queue_stalls" in n.counters or "scan_chunks" in n.counters for n in plan.root.walk()
+    )
+    values = defaults(catalog, patched=counted or any(name in PATCHED for name in shown))
+    current = {name: shown.get(name, value) for name, value in values.items()}
+    return Situation(plan, current, catalog, budget, _MAX_WORKERS)

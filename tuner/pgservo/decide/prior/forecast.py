@@ -1,0 +1,49 @@
+"""Asks the fitted trees about candidates."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from pgservo.decide.guard import Situation
+from pgservo.decide.prior.inputs import Describer
+from pgservo.decide.proposers import propose
+from pgservo.knobs import Settings
+from pgservo.records.prior import Model, Replan, Tree
+from pgservo.records.tuning import Candidate
+
+Replanner = Callable[[Settings], Replan | None]
+"""What the planner makes of some settings, or None if there is no telling."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    candidate: Candidate
+    speedup: float
+    risk: float
+    """The chance that it is more than 10% slower."""
+
+
+class Forecaster:
+    """The prior, applied to one plan."""
+
+    def __init__(self, model: Model, situation: Situation) -> None:
+        self._model = model
+        self.proposed = propose(situation)
+        self._describer = Describer(situation, self.proposed)
+
+    def forecast(self, candidate: Candidate, replan: Replan | None = None) -> Forecast:
+        inputs = self._describer.inputs(candidate.settings, replan)
+        vector = [inputs.get(name, 0) for name in self._model.inputs]
+        gain, harm = _sum(self._model.gain, vector), _sum(self._model.harm, vector)
+        return Forecast(candidate, math.exp(gain), 1 / (1 + math.exp(-harm)))
+
+
+def _sum(trees: Sequence[Tree], vector: Sequence[float]) -> float:
+    total = 0.0
+    for tree in trees:
+        node = tree[0]
+        while not isinstance(node, float):
+            index, threshold, low, high = node
+            node = tree[low if vector[index] <= threshold else high]
+        total += node
+    return total

@@ -1,0 +1,26 @@
+"""Training rows from the user's own sweeps."""
+
+from collections.abc import Iterable, Iterator
+
+from pgservo.decide.defaults import PATCHED
+from pgservo.decide.schedule import CUT_OFF
+from pgservo.records.prior import Observation, Outcome
+from pgservo.records.tuning import Trial, Tuning
+
+
+def observations(tunings: Iterable[Tuning]) -> Iterator[Observation]:
+    for tuning in tunings:
+        if tuning.plan and tuning.baseline_ms and tuning.trials:
+            outcomes = tuple(_outcome(tuning, tuning.baseline_ms, t) for t in tuning.trials)
+            patched = any(name in PATCHED for each in outcomes for name in each.settings)
+            # One id is one template, whatever its constants.
+            template = str(tuning.queryid or tuning.text_hash)
+            settings = {**(PATCHED if patched else {}), **tuning.plan.settings}
+            yield Observation(template, tuning.plan, outcomes, "own", tuning.baseline_ms, settings)
+
+
+def _outcome(tuning: Tuning, baseline_ms: float, trial: Trial) -> Outcome:
+    settings = trial.candidate.settings
+    if tuning.pairs and tuning.finalist and tuning.finalist.candidate.settings == settings:
+        return Outcome(settings, tuple(p.control_ms / p.candidate_ms for p in tuning.pairs))
+    return Outcome(settings, (baseline_ms / trial.ms if trial.ms else 1 / CUT_OFF,))

@@ -1,0 +1,63 @@
+"""One measured plan, as it would look to someone who knew less."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from pgservo.decide.defaults import PATCHED
+from pgservo.decide.features import most_workers, shape
+from pgservo.decide.guard import Situation
+from pgservo.records.plan import Plan, PlanNode
+from pgservo.records.prior import Replan
+
+
+def _estimate_of(plan: Plan) -> Plan:
+    """What EXPLAIN shows without ANALYZE."""
+
+    def planned(node: PlanNode) -> PlanNode:
+        return PlanNode(
+            node.kind,
+            node.strategy,
+            node.parallel,
+            node.relation,
+            node.index,
+            node.subplan,
+            node.cost,
+            node.estimated_rows,
+            node.width,
+            workers_planned=node.workers_planned,
+            planned_partitions=node.planned_partitions,
+            children=tuple(map(planned, node.children)),
+        )
+
+    return replace(plan, root=planned(plan.root), execution_ms=None, jit_ms=None)
+
+
+def _without_counters(plan: Plan) -> Plan:
+    """What EXPLAIN ANALYZE shows on a stock server."""
+
+    def plain(node: PlanNode) -> PlanNode:
+        return replace(node, counters={}, children=tuple(map(plain, node.children)))
+
+    return replace(plan, root=plain(plan.root))
+
+
+def _on_stock(situation: Situation) -> Situation:
+    current = {name: value for name, value in situation.current.items() if name not in PATCHED}
+    return replace(situation, plan=_without_counters(situation.plan), current=current)
+
+
+def _estimated(situation: Situation) -> Situation:
+    return replace(situation, plan=_estimate_of(situation.plan))
+
+
+VIEWS: Mapping[str, Callable[[Situation], Situation]] = {
+    "patched, analyzed": lambda situation: situation,
+    "patched, estimated": _estimated,
+    "stock, analyzed": _on_stock,
+    "stock, estimated": lambda situation: _estimated(_on_stock(situation)),
+}
+
+
+def replan(baseline: Plan, candidate: Plan) -> Replan:
+    cost = (1 + (candidate.root.cost or 0)) / (1 + (baseline.root.cost or 0))
+    return Replan(shape(candidate) != shape(baseline), round(cost, 3), most_workers(candidate))

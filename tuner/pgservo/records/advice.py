@@ -1,0 +1,58 @@
+"""Advice on one query."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pgservo.records.tuning import Candidate, Evidence
+from pgservo.units import describe_size
+
+
+@dataclass(frozen=True)
+class Step:
+    """Settings that work together."""
+
+    settings: Mapping[str, str]
+    reason: str
+    node: str | None
+    extra_memory: int
+    """The most that they add to one execution, in bytes."""
+
+    @property
+    def explanation(self) -> str:
+        if self.extra_memory <= 0:
+            return f"{self.reason} It needs no more memory."
+        return f"{self.reason} It may use {describe_size(self.extra_memory)} more memory."
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What to set for one query, and why. `settings`, `reasons` and `evidence` are public."""
+
+    evidence: Evidence
+    """`estimated`: from the planner's figures. `counters`: from a run. `measured`: by a sweep."""
+    settings: dict[str, str] = field(default_factory=dict)
+    """Values as SET takes them. Empty means that there is nothing to change."""
+    steps: tuple[Step, ...] = field(default=(), repr=False)
+    notes: tuple[str, ...] = field(default=(), repr=False)
+    """What no setting here fixes, and what limited the advice."""
+    queryid: int | None = field(default=None, repr=False)
+    untested: tuple[Candidate, ...] = field(default=(), repr=False)
+    """Ideas too uncertain to advise, which a sweep would try."""
+
+    @property
+    def reasons(self) -> list[str]:
+        """A sentence or two for each change, then anything else worth knowing."""
+        changes = [step.explanation for step in self.steps] or ["Nothing to change."]
+        return [*changes, *self.notes]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The answer for one query."""
+
+    name: str
+    advice: Advice
+    status: Literal["advised", "skipped", "failed", "invalid"] = "advised"
+    sql: str | None = None
+    """Given only where the user has not seen it."""

@@ -1,0 +1,73 @@
+"""What the prior learns from, and what it learns."""
+
+import math
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pgservo.records.plan import Plan
+
+
+@dataclass(frozen=True)
+class Replan:
+    """What the planner makes of a candidate."""
+
+    changed: bool
+    cost: float
+    """Over the baseline's."""
+    workers: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one candidate fared."""
+
+    settings: Mapping[str, str]
+    speedups: tuple[float, ...]
+    """Baseline time over candidate time, for each round. A run that was cut off counts as that."""
+    replan: Replan | None = None
+    alike: tuple[Mapping[str, str], ...] = ()
+    """Other candidates that give the same plan, run the same way."""
+
+    def __post_init__(self) -> None:
+        if not (self.speedups and all(0 < each < math.inf for each in self.speedups)):
+            raise ValueError("an outcome needs speed-ups, each above zero")
+
+    @property
+    def speedup(self) -> float:
+        return statistics.median(self.speedups)
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One query on one data set, with its candidates."""
+
+    template: str
+    """Shared by the observations of one query, so that they are held out together."""
+    plan: Plan
+    """The baseline's, with counters."""
+    outcomes: tuple[Outcome, ...]
+    data: str = ""
+    baseline_ms: float | None = None
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """The baseline's values, where they are not the defaults."""
+
+
+Split = tuple[int, float, int, int]
+"""Input, threshold, and where to go at or below it and above it."""
+
+Tree = tuple[Split | float, ...]
+"""Nodes, the root first. A leaf is its value."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """Fitted trees as plain numbers, so that using them needs neither a pickle nor scikit-learn."""
+
+    inputs: tuple[str, ...]
+    gain: tuple[Tree, ...]
+    """Their sum is the logarithm of the expected speed-up."""
+    harm: tuple[Tree, ...]
+    """Their sum is the log-odds of being more than 10% slower."""
+    leads: bool
+    """It beat the plain proposers on held-out queries, and so orders the search."""

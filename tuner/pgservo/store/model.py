@@ -1,0 +1,37 @@
+"""The fitted prior: the one that ships, or the one that `model train` left in the state file."""
+
+import json
+from dataclasses import asdict
+from functools import cache
+
+from pgservo.assets import asset
+from pgservo.errors import InputError
+from pgservo.records.prior import Model
+from pgservo.store.state import State
+
+_VERSION = 1
+
+
+def to_json(model: Model) -> str:
+    return json.dumps({"version": _VERSION, **asdict(model)}, separators=(",", ":"))
+
+
+def _from_json(text: str) -> Model:
+    fields = json.loads(text)
+    if fields.pop("version") != _VERSION:
+        raise InputError("The stored prior is from another release.", 'Run "pgservo model train".')
+    return Model(**fields)
+
+
+@cache
+def shipped() -> Model:
+    return _from_json(asset("models/prior.json").read_text("utf-8"))
+
+
+def load(state: State | None) -> Model:
+    rows = state.rows("SELECT trees FROM prior") if state else []
+    return _from_json(rows[0][0]) if rows else shipped()
+
+
+def save(state: State, model: Model) -> None:
+    state.rows("INSERT OR REPLACE INTO prior (id, trees) VALUES (1, ?)", (to_json(model),))

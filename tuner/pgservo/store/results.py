@@ -1,0 +1,27 @@
+"""Looks up what past sweeps found."""
+
+from pydantic import TypeAdapter
+
+from pgservo.records.server import Place
+from pgservo.records.tuning import Tuning
+from pgservo.store.state import State
+
+_TUNING = TypeAdapter(Tuning)
+
+
+def latest_result(
+    state: State, place: Place, text_hash: str, queryid: int | None
+) -> tuple[str, Tuning] | None:
+    """The day and result of the last sweep that reached a verdict on this text or id."""
+    rows = state.rows(
+        "SELECT date(s.at), t.progress FROM tunings AS t JOIN sweeps AS s ON s.id = t.sweep"
+        " WHERE (s.cluster, s.database) = (?, ?) AND t.verdict IN ('faster', 'no_gain')"
+        " AND (t.text_hash = ? OR json_extract(t.progress, '$.queryid') = ?)"
+        " ORDER BY s.id DESC LIMIT 1",
+        (place.cluster, place.database, text_hash, queryid),
+    )
+    return (rows[0][0], _TUNING.validate_json(rows[0][1])) if rows else None
+
+
+def all_results(state: State) -> list[Tuning]:
+    return [_TUNING.validate_json(text) for (text,) in state.rows("SELECT progress FROM tunings")]
