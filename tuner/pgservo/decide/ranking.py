@@ -14,7 +14,9 @@ from pgservo.records.tuning import Candidate, Trial
 LEAD = 1.1
 """The speed-up, in one run, that makes a trial worth building on."""
 
-_AS_GOOD = 1.03
+_AS_GOOD = 1.08
+_NEGLIGIBLE_SHARE = 0.02
+_LUCKY_SHARE = 0.2
 _REPEAT_DISCOUNT = 0.3
 _WORTH_A_TRIAL = 0.02
 
@@ -24,14 +26,32 @@ def leaders(trials: Sequence[Trial], under_ms: float) -> list[Trial]:
     left = [(trial.ms, trial) for trial in trials if trial.ms and trial.ms < under_ms]
     ranked = []
     while left:
-        fastest = min(ms for ms, _ in left)
+        as_good = _AS_GOOD * min(ms for ms, _ in left) + _NEGLIGIBLE_SHARE * under_ms
         best = min(
-            (entry for entry in left if entry[0] <= fastest * _AS_GOOD),
+            (entry for entry in left if entry[0] <= as_good),
             key=lambda entry: (len(entry[1].candidate.settings), entry[1].extra_memory, entry[0]),
         )
         ranked.append(best[1])
         left = [entry for entry in left if entry is not best]
     return ranked
+
+
+def best_two(trials: Sequence[Trial], baseline_ms: float) -> list[Trial]:
+    """The leader and its rival.
+
+    A useless setting can ride on one lucky run. So where a trial with only some of the leader's
+    settings came close, that is the rival.
+    """
+    ranked = leaders(trials, baseline_ms)
+    if not ranked:
+        return []
+    best, *rest = ranked
+    parts = [
+        trial
+        for trial in leaders(rest, (best.ms or 0) + _LUCKY_SHARE * baseline_ms)
+        if trial.candidate.settings.items() < best.candidate.settings.items()
+    ]
+    return [best, *(parts or rest)[:1]]
 
 
 def guesses(

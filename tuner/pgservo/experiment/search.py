@@ -83,7 +83,7 @@ class Search:
 
     def contenders(self) -> list[Trial]:
         """The best two, run again beside the baseline: those that still lead, best first."""
-        best = ranking.leaders(self.tuning.trials, self._baseline_ms)[:2]
+        best = ranking.best_two(self.tuning.trials, self._baseline_ms)
         if not best:
             return []
         control = [self._baseline_ms]
