@@ -1,10 +1,13 @@
 """Queries on the sample database whose verdict does not depend on how busy the machine is."""
 
 
-def misjudged(rows=900, select="count(*)", table="orders"):
+def misjudged(rows=400, select="count(*)", table="orders", inner_rows=None):
     """A self-join that the planner takes for one row by one, and so runs as a nested loop.
 
     With `enable_nestloop = off` it is dozens of times faster.
     """
-    side = f"(SELECT * FROM {table} WHERE id <= {rows} AND id % 1 = 0 AND id * 0 = 0 OFFSET 0)"
-    return f"SELECT {select} FROM {side} AS a JOIN {side} AS b ON a.note = b.note"
+    outer, inner = (
+        f"(SELECT * FROM {table} WHERE id <= {limit} AND id % 1 = 0 AND id * 0 = 0 OFFSET 0)"
+        for limit in (rows, inner_rows or rows)
+    )
+    return f"SELECT {select} FROM {outer} AS a JOIN {inner} AS b ON a.note = b.note"

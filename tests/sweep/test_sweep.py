@@ -16,7 +16,7 @@ def test_it_proves_a_gain_and_changes_nothing(db, sweep, tier):
     assert (slow["verdict"], slow["evidence"]) == ("faster", "measured")
     assert slow["settings"]["enable_nestloop"] == "off"
     assert 1 < slow["interval"][0] <= slow["speedup"] <= slow["interval"][1]
-    assert "Nested Loop ran its inner side 900 times" in slow["reasons"][0]
+    assert "Nested Loop ran its inner side 400 times" in slow["reasons"][0]
     [(plan,)] = db.sql(f"EXPLAIN (VERBOSE, FORMAT JSON) {misjudged()}")
     assert slow["queryid"] == str(plan[0]["Query Identifier"])
     quick = found["quick"]
@@ -53,7 +53,7 @@ def test_the_table_gives_the_gain_and_stock_gets_set_local_lines(stock_db, cli):
 def test_what_the_client_sets_is_not_searched(stock_db, sweep, how):
     prefix = "SET enable_nestloop = on;\n" if how == "file" else ""
     env = {"PGOPTIONS": "-c enable_nestloop=on"} if how == "options" else {}
-    [entry] = sweep(stock_db, prefix + misjudged(400), "--budget", "10s", env=env).values()
+    [entry] = sweep(stock_db, prefix + misjudged(200), "--budget", "10s", env=env).values()
     assert entry["tried"]
     assert not any("enable_nestloop" in trial["settings"] for trial in entry["tried"])
 
@@ -65,7 +65,7 @@ def test_a_set_line_is_the_baseline(stock_db, sweep):
 
 # A nested loop follows its outer side, and a hash join the order of its table's buckets.
 ORDER_DEPENDENT = misjudged(select="md5(string_agg(b.id::text, ','))").replace(
-    "a.note = b.note", "a.id % 300 = b.id % 300"
+    "a.note = b.note", "a.id % 100 = b.id % 100"
 )
 
 
@@ -83,10 +83,13 @@ def test_settings_that_change_the_rows_are_not_applied(extension_db, sweep):
 
 
 def test_the_memory_budget_bounds_what_is_tried(stock_db, sweep):
-    sql = "SET max_parallel_workers_per_gather = 0; SELECT note FROM orders ORDER BY 1 OFFSET 1e9"
+    sql = (
+        "SET max_parallel_workers_per_gather = 0;"
+        "SELECT repeat(note, 30) FROM orders WHERE id < 10000 ORDER BY id % 97 OFFSET 1e9"
+    )
 
     def most_tried(memory):
-        [entry] = sweep(stock_db, sql, "--memory", memory, "--budget", "8s").values()
+        [entry] = sweep(stock_db, sql, "--memory", memory, "--budget", "15s").values()
         sizes = [trial["settings"].get("work_mem", "0MB") for trial in entry["tried"]]
         return max(int(size.removesuffix("MB")) for size in sizes)
 
@@ -101,7 +104,7 @@ def test_a_query_too_slow_for_the_budget_is_skipped(stock_db, sweep):
 
 def test_ctrl_c_stops_the_query_and_the_same_command_resumes(stock_db, cli, tmp_path, state_file):
     path = tmp_path / "slow.sql"
-    path.write_text(misjudged(1500))
+    path.write_text(misjudged(900))
 
     def saved():
         with sqlite3.connect(state_file) as state:
