@@ -19,7 +19,9 @@ def test_durations(text, seconds):
     assert parse_duration(text) == seconds
 
 
-@pytest.mark.parametrize("text", ["512", "", "-1MB", "1 parsec", "1,5GB", "nanMB", "9" * 400 + "MB"])
+@pytest.mark.parametrize(
+    "text", ["512", "", "-1MB", "1 parsec", "1,5GB", "nanMB", "9" * 400 + "MB"]
+)
 def test_anything_else_is_refused_with_an_example(text):
     with pytest.raises(InputError, match="such as"):
         parse_size(text)

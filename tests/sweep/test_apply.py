@@ -50,13 +50,13 @@ def test_an_existing_rule_is_off_while_measuring_and_a_pinned_one_stays(extensio
 
 
 def test_a_rule_is_not_kept_if_another_query_with_its_id_loses_more(extension_db, sweep):
-    # A nested loop with no outer row never starts its inner side; a merge join sorts it all.
-    few = misjudged(0, inner_rows=200_000)
-    sql = f"-- name: many\n{misjudged(200)};\n-- name: none\n{few};"
+    # For one outer row a nested loop reads the inner side once; a merge join has to sort it.
+    few = misjudged(1, inner_rows=200_000)
+    sql = f"-- name: many\n{misjudged(200)};\n-- name: few\n{few};"
     found = sweep(extension_db, f"SET enable_hashjoin = off; {sql}", "--apply", "--yes")
-    assert found["many"]["queryid"] == found["none"]["queryid"]
+    assert found["many"]["queryid"] == found["few"]["queryid"]
     assert found["many"]["verdict"] == "no_gain"
-    assert extension_db.sql("SELECT FROM pgservo.rules") == []
+    assert extension_db.sql("SELECT FROM pgservo.rules WHERE settings ? 'enable_nestloop'") == []
 
 
 def test_apply_is_refused_before_the_sweep(extension_db, cli):

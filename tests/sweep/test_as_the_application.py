@@ -46,7 +46,9 @@ def test_the_roles_own_settings_and_search_path_decide_what_it_sees(stock_db, sw
 
 def test_a_rule_is_proved_against_a_role_default_and_overrides_it(extension_db, sweep_workload):
     role = extension_db.new_role()
-    extension_db.sql(f"GRANT SELECT ON orders TO {role}; ALTER ROLE {role} SET enable_nestloop = on")
+    extension_db.sql(
+        f"GRANT SELECT ON orders TO {role}; ALTER ROLE {role} SET enable_nestloop = on"
+    )
     entry = sweep_workload(extension_db, {"sql": misjudged(), "role": role}, "--apply", "--yes")
     assert entry["settings"]["enable_nestloop"] == "off"
     plan = extension_db.connect(user=role).execute(f"EXPLAIN {misjudged()}").fetchall()

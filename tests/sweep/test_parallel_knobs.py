@@ -20,7 +20,9 @@ def test_it_tries_queue_batch_spill_and_ramp_and_cites_their_counters(patched_db
     # the rows are wide enough to fill a queue.
     patched_db.sql("CREATE TABLE lopsided AS TABLE orders; ANALYZE lopsided")
     sql = "SELECT note, repeat(note, 5000) FROM lopsided WHERE id <= 80"
-    [entry] = sweep(patched_db, PARALLEL + "SET parallel_leader_participation = off;" + sql).values()
+    [entry] = sweep(
+        patched_db, PARALLEL + "SET parallel_leader_participation = off;" + sql
+    ).values()
     for knob in ("queue_size", "batch_size", "spill_ratio"):
         assert "queue_stalls" in reasons_for(entry, f"pgservo.tuple_{knob}")
     assert "scan_chunks" in reasons_for(entry, "pgservo.scan_initial_chunk")

@@ -37,8 +37,8 @@ def why_no_rules(server: Server) -> Error | None:
     return None
 
 
-def require(conn: Connection, server: Server, *functions: str) -> None:
-    """Fails, with the fix, unless the rules can be read and the named functions called."""
+def require(conn: Connection, server: Server, *functions: str, reading: bool = True) -> None:
+    """Fails, with the fix, unless the named functions can be called, and the rules read."""
     if error := why_no_rules(server):
         raise error
     grants = conn.rows(
@@ -48,7 +48,7 @@ def require(conn: Connection, server: Server, *functions: str) -> None:
             SELECT 'USAGE ON SCHEMA pgservo' WHERE NOT has_schema_privilege(n.oid, 'USAGE')
             UNION ALL
             SELECT 'SELECT ON pgservo.rules' FROM pg_catalog.pg_class
-            WHERE relnamespace = n.oid AND relname = 'rules'
+            WHERE relnamespace = n.oid AND relname = 'rules' AND %s
               AND NOT has_table_privilege(oid, 'SELECT')
             UNION ALL
             SELECT 'EXECUTE ON FUNCTION pgservo.' || proname FROM pg_catalog.pg_proc
@@ -57,7 +57,7 @@ def require(conn: Connection, server: Server, *functions: str) -> None:
         ) AS missing (what)
         WHERE n.nspname = 'pgservo'
         """,
-        (["_api_version", *functions],),
+        (reading, ["_api_version", *functions, *["_last_matched"] * reading]),
     )
     if grants:
         raise Error(

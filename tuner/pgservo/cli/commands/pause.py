@@ -27,7 +27,7 @@ def _switch(pause: bool) -> Callable[..., None]:
 
         with connect(Target.from_options(dbname, host, port, username)) as conn:
             server = inspect(conn)
-            rules.require(conn, server, "paused", "pause" if pause else "resume")
+            rules.require(conn, server, "paused", "pause" if pause else "resume", reading=False)
             # Neither asks first: one is the emergency stop, and it undoes the other.
             if not dry_run:
                 with journalled_if_possible(conn, server, state, output.note) as changes:
