@@ -1,15 +1,21 @@
 MODULE_big = pgservo
 OBJS = \
+	breaker.o \
 	counters.o \
 	execution.o \
+	experiment.o \
+	experiment_sql.o \
 	explain.o \
 	hooks.o \
 	knobs.o \
 	match.o \
+	observe.o \
 	pgservo.o \
 	plan.o \
 	rules.o \
+	sample.o \
 	scope.o \
+	shape.o \
 	stats.o
 
 EXTENSION = pgservo
@@ -17,7 +23,9 @@ DATA = pgservo--1.0.sql
 PGFILEDESC = "pgservo - per-query settings and live trials"
 
 # "make installcheck" needs a server that preloads the library.
-REGRESS = setup
+REGRESS = setup rules refusals nesting relations explain privileges experiments samples
+
+SHLIB_LINK += $(filter -lm, $(LIBS))
 
 PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs)

@@ -9,6 +9,7 @@
 
 #include "execution.h"
 #include "executor/executor.h"
+#include "observe.h"
 
 /* The executions that we follow, newest first.  Most are not among them. */
 static dlist_head executions = DLIST_STATIC_INIT(executions);
@@ -32,6 +33,19 @@ adopt_rule(ServoExecution *execution, const ServoMatch *match)
 	}
 }
 
+static void
+join_experiment(ServoExecution *execution, ServoExperimentSlot *slot, const ServoMatch *match)
+{
+	ServoTicket *ticket = &execution->ticket;
+
+	servo_draw(slot, execution->stmt, match, ticket, &execution->execute);
+	if (ticket->slot == NULL)
+		return;
+	execution->applies = true;
+	execution->arm = !ticket->is_candidate ? SERVO_ARM_CONTROL :
+		ticket->is_watch ? SERVO_ARM_RULE : SERVO_ARM_CANDIDATE;
+}
+
 /*
  * Decide how a statement will run.  Returns false, with as little work as
  * possible, if it is of no interest.
@@ -42,12 +56,14 @@ servo_execution_prepare(ServoExecution *execution, QueryDesc *query, int eflags,
 {
 	PlannedStmt *stmt = query->plannedstmt;
 	ServoMatch	match = servo_match_plan(stmt);
+	ServoExperimentSlot *experiment = servo_find_experiment(stmt->queryId);
 	bool		has_rule = match.rule != NULL && match.rule->acts;
-	bool		counted = stmt->parallelModeNeeded ||
+	bool		observed = servo_is_observed(stmt->queryId);
+	bool		counted = caller == SERVO_CALLER_EXPLAIN_SERVO || stmt->parallelModeNeeded ||
 		(servo_counters_eflag() != 0 && servo_has_merge_join(stmt));
 	bool		real;
 
-	if (!has_rule && !counted && caller != SERVO_CALLER_EXPLAIN_SERVO)
+	if (!has_rule && !experiment && !observed && !counted)
 		return false;
 
 	real = stmt->queryId != 0 && !(eflags & EXEC_FLAG_EXPLAIN_ONLY) &&
@@ -55,15 +71,21 @@ servo_execution_prepare(ServoExecution *execution, QueryDesc *query, int eflags,
 
 	execution->query = query;
 	execution->stmt = stmt;
-	execution->queryid = stmt->queryId;
+	execution->ticket = (ServoTicket) {0};
 	execution->recorded = real && servo_enabled;
 	execution->has_rule = has_rule;
-	execution->counted = counted || caller == SERVO_CALLER_EXPLAIN_SERVO;
+	execution->counted = counted;
+	execution->observed = observed && execution->recorded && !servo_session_is_excluded();
+	execution->may_sample = caller == SERVO_CALLER_PLAIN && servo_nesting == 0;
 	INSTR_TIME_SET_ZERO(execution->elapsed);
 	adopt_rule(execution, &match);
 
 	if (real && match.skip != SERVO_SKIP_NONE)
 		servo_record_skip(stmt->queryId, match.skip);
+
+	/* EXPLAIN's instrumentation would spoil the time. */
+	if (experiment && execution->recorded && caller < SERVO_CALLER_EXPLAIN)
+		join_experiment(execution, experiment, &match);
 	return true;
 }
 
@@ -73,6 +95,7 @@ forget_execution(void *arg)
 {
 	ServoExecution *execution = arg;
 
+	servo_release_place(&execution->ticket);
 	dlist_delete(&execution->link);
 }
 
@@ -130,33 +153,39 @@ servo_execution_of_plan(PlannedStmt *stmt)
  * shutdown is timed too: giving memory back is part of a setting's cost.
  */
 void
-servo_execution_end(ServoExecution *execution, void (*end) (QueryDesc *))
+servo_execution_end(ServoExecution *running, void (*end) (QueryDesc *))
 {
-	QueryDesc  *query = execution->query;
-	int64		queryid = execution->queryid;
-	ServoArm	arm = execution->arm;
-	instr_time	elapsed = execution->elapsed;
+	QueryDesc  *query = running->query;
 	ServoOutcome outcome = {0};
-	bool		worth_recording = execution->has_rule || execution->stmt->parallelModeNeeded;
+	ServoExecution ended;
+	bool		has_counts;
 	instr_time	before;
 	instr_time	after;
 
-	if (execution->recorded && execution->counted)
-		worth_recording |= servo_plan_counters(query->planstate, outcome.counters);
-	if (!execution->recorded || !worth_recording)
+	has_counts = running->recorded && running->counted &&
+		servo_plan_counters(query->planstate, outcome.counters);
+	if (!running->recorded ||
+		!(has_counts || running->has_rule || running->ticket.slot || running->observed ||
+		  running->stmt->parallelModeNeeded))
 	{
 		end(query);
 		return;
 	}
-	outcome.fingerprint = servo_fingerprint(execution->stmt);
+	outcome.fingerprint = servo_fingerprint(running->stmt);
 	outcome.workers_planned = query->estate->es_parallel_workers_to_launch;
 	outcome.workers_launched = query->estate->es_parallel_workers_launched;
 
+	/* "running" goes with the executor's memory. */
+	memcpy(&ended, running, offsetof(ServoExecution, plan));
 	INSTR_TIME_SET_CURRENT(before);
-	end(query);					/* frees "execution" */
+	end(query);
 	INSTR_TIME_SET_CURRENT(after);
-	INSTR_TIME_ACCUM_DIFF(elapsed, after, before);
+	INSTR_TIME_ACCUM_DIFF(ended.elapsed, after, before);
+	outcome.ms = INSTR_TIME_GET_MILLISEC(ended.elapsed);
 
-	outcome.ms = INSTR_TIME_GET_MILLISEC(elapsed);
-	servo_record_call(queryid, arm, &outcome);
+	servo_record_call(ended.stmt->queryId, ended.arm, &outcome);
+	if (ended.ticket.slot)
+		servo_report_completion(&ended.ticket, &outcome);
+	if (ended.observed)
+		servo_observe(query, &outcome, ended.may_sample);
 }

@@ -8,8 +8,8 @@
 #ifndef PGSERVO_EXECUTION_H
 #define PGSERVO_EXECUTION_H
 
+#include "experiment.h"
 #include "lib/ilist.h"
-#include "pgservo.h"
 #include "portability/instr_time.h"
 
 /* How a statement came to the executor. */
@@ -27,16 +27,18 @@ typedef struct ServoExecution
 	MemoryContextCallback on_free;
 	QueryDesc  *query;
 	PlannedStmt *stmt;
-	int64		queryid;
 
 	char		state[16];		/* the rule's; empty if there is none */
 	ServoSkip	skip;
 	bool		applies;		/* are the settings below to be pushed? */
 	ServoArm	arm;
+	ServoTicket ticket;
 
 	bool		recorded;		/* may it go into the statistics? */
 	bool		has_rule;		/* one that acts, even if skipped here */
 	bool		counted;		/* can the plan have counters? */
+	bool		observed;
+	bool		may_sample;
 	instr_time	elapsed;		/* inside the hooks only */
 
 	/* Copies, because the rule can change while a cursor is open. */
@@ -49,7 +51,7 @@ extern bool servo_execution_prepare(ServoExecution *execution, QueryDesc *query,
 extern ServoExecution *servo_execution_keep(const ServoExecution *prepared);
 extern ServoExecution *servo_execution_of(QueryDesc *query);
 extern ServoExecution *servo_execution_of_plan(PlannedStmt *stmt);
-extern void servo_execution_end(ServoExecution *execution,
+extern void servo_execution_end(ServoExecution *running,
 								void (*end) (QueryDesc *));
 
 #endif							/* PGSERVO_EXECUTION_H */

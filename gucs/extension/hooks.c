@@ -110,6 +110,8 @@ pg_noreturn static void
 fail_visit(Visit *visit)
 {
 	servo_scope_unwind(&visit->scope);
+	if (visit->execution)
+		servo_report_failure(&visit->execution->ticket, geterrcode());
 	PG_RE_THROW();
 }
 

@@ -7,8 +7,8 @@
  */
 #include "postgres.h"
 
+#include "experiment.h"
 #include "nodes/miscnodes.h"
-#include "pgservo.h"
 #include "tcop/pquery.h"
 #include "utils/fmgrprotos.h"
 #include "utils/plancache.h"
@@ -141,6 +141,8 @@ stored_rule_skip(const ServoRule *rule, int64 queryid, List *marks)
 		return SERVO_SKIP_INVALID;
 	if (!rule->pinned && servo_session_is_excluded())
 		return SERVO_SKIP_EXCLUDED;
+	if (servo_is_suspended(queryid, rule))
+		return SERVO_SKIP_SUSPENDED;
 	return SERVO_SKIP_NONE;
 }
 

@@ -199,14 +199,64 @@ CREATE FUNCTION reset_stats(queryid bigint DEFAULT NULL) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'pgservo_reset_stats';
 
 
+-- Experiments and observation.  README.md describes them.
+
+CREATE FUNCTION _start_trial(queryid bigint, execute_settings jsonb, relations regclass[],
+                             lease_seconds float8, max_concurrent integer)
+RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgservo_start_trial';
+
+CREATE FUNCTION _start_watch(queryid bigint, control_share float8 DEFAULT 0.05,
+                             lease_seconds float8 DEFAULT NULL)
+RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgservo_start_watch';
+
+CREATE FUNCTION _renew(queryid bigint, lease_seconds float8) RETURNS boolean
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pgservo_renew';
+
+CREATE FUNCTION _end_experiment(queryid bigint) RETURNS boolean
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pgservo_end_experiment';
+
+CREATE FUNCTION _experiments()
+RETURNS TABLE (queryid bigint, generation bigint, kind text, execute_settings jsonb,
+               started_at timestamptz, status text, trip_reason text, lease_seconds float8,
+               undrawn bigint, calibrations bigint,
+               arm text, calls bigint,
+               sum_ms float8, sumsq_ms float8, sum_ln float8, sumsq_ln float8,
+               starts bigint, errors bigint, cancels bigint,
+               workers_planned bigint, workers_launched bigint)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgservo_experiments';
+
+CREATE FUNCTION _watch_blocks()
+RETURNS TABLE (queryid bigint, generation bigint, block bigint, arm text, calls bigint,
+               sum_ms float8, sumsq_ms float8, sum_ln float8, sumsq_ln float8)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgservo_watch_blocks';
+
+CREATE FUNCTION _observe(queryids bigint[], lease_seconds float8, with_samples boolean)
+RETURNS integer
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pgservo_observe';
+
+CREATE FUNCTION _observations()
+RETURNS TABLE (queryid bigint, relations regclass[], plan_fingerprint bigint, read_only boolean,
+               workers_planned integer, hash_tables integer, buffers integer,
+               samples_too_large bigint)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgservo_observations';
+
+CREATE FUNCTION _samples()
+RETURNS TABLE (queryid bigint, slowest boolean, ms float8, taken_at timestamptz, query text,
+               param_types oid[], param_values text[], role text, search_path text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgservo_samples';
+
+
 -- Privileges.  Keep this section last.
 
 REVOKE ALL ON ALL FUNCTIONS IN SCHEMA pgservo FROM PUBLIC;
 GRANT USAGE ON SCHEMA pgservo TO PUBLIC;
 GRANT EXECUTE ON FUNCTION _api_version, paused TO PUBLIC;
 
--- pg_dump reads these, whoever runs it.
-GRANT SELECT ON rule, exclusion TO PUBLIC;
+-- The owner of a database must still be able to dump it.
+GRANT SELECT ON rule, exclusion TO pg_database_owner, pg_read_all_stats;
 
 GRANT SELECT ON rules, stat_queries, stat_skips TO pg_read_all_stats;
-GRANT EXECUTE ON FUNCTION _last_matched, _epoch, _stat_queries, _stat_skips TO pg_read_all_stats;
+GRANT EXECUTE ON FUNCTION _last_matched, _epoch, _stat_queries, _stat_skips,
+                          _experiments, _watch_blocks, _observations TO pg_read_all_stats;

@@ -10,10 +10,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "experiment.h"
 #include "fmgr.h"
 #include "miscadmin.h"
 #include "nodes/queryjumble.h"
-#include "pgservo.h"
+#include "observe.h"
 #include "port/atomics.h"
 #include "storage/fd.h"
 #include "storage/ipc.h"
@@ -25,6 +26,11 @@ PG_MODULE_MAGIC_EXT(.name = "pgservo", .version = "1.0");
 
 /* In the data directory.  It is empty: being there is what it says. */
 #define PAUSE_FILE	"pgservo.paused"
+
+enum
+{
+	PAUSE_LOCK, EXPERIMENTS_LOCK, OBSERVATIONS_LOCK, NUM_LOCKS
+};
 
 typedef struct NodeState
 {
@@ -53,12 +59,15 @@ request_shmem(void)
 
 	RequestAddinShmemSpace(sizeof(NodeState));
 	RequestAddinShmemSpace(servo_stats_size());
-	RequestNamedLWLockTranche("pgservo", 1);
+	RequestAddinShmemSpace(sizeof(ServoExperiments));
+	RequestAddinShmemSpace(servo_observations_size());
+	RequestNamedLWLockTranche("pgservo", NUM_LOCKS);
 }
 
 static void
 attach_shmem(void)
 {
+	LWLockPadded *locks = GetNamedLWLockTranche("pgservo");
 	bool		found;
 
 	if (prev_shmem_startup)
@@ -73,10 +82,12 @@ attach_shmem(void)
 		if (!pg_strong_random(&epoch, sizeof(epoch)))
 			epoch = GetCurrentTimestamp();
 		node_state->epoch = epoch & PG_INT64_MAX;
-		node_state->pause_lock = &GetNamedLWLockTranche("pgservo")->lock;
+		node_state->pause_lock = &locks[PAUSE_LOCK].lock;
 		pg_atomic_init_u32(&node_state->paused, access(PAUSE_FILE, F_OK) == 0);
 	}
 	servo_stats_attach();
+	servo_experiments_attach(&locks[EXPERIMENTS_LOCK].lock, node_state->epoch);
+	servo_observations_attach(&locks[OBSERVATIONS_LOCK].lock);
 	LWLockRelease(AddinShmemInitLock);
 }
 

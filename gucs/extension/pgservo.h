@@ -142,13 +142,28 @@ extern const char *servo_skip_name(ServoSkip skip);
 extern ServoMatch servo_match(int64 queryid, List *marks);
 extern ServoMatch servo_match_plan(PlannedStmt *stmt);
 
-/* plan.c: what we note on a plan, and read from it */
+/* plan.c: marks on a plan */
+
+/* Where they are kept in shared memory; a rule may have more. */
+#define SERVO_MAX_RELATIONS	128
 
 extern List *servo_mark_relations(Query *query);
 extern List *servo_mark_planned(List *marks, uint32 plan_version);
 extern uint32 servo_planned_version(List *marks);
 extern List *servo_marked_relations(List *marks);
 extern bool servo_relations_match(List *marks, const Oid *relations, int count);
+
+/* shape.c: reading a plan tree */
+
+/* Memory users are counted once for each process that runs them. */
+typedef struct ServoDemand
+{
+	int			workers;
+	int			hash_tables;
+	int			buffers;
+} ServoDemand;
+
+extern ServoDemand servo_plan_demand(PlannedStmt *stmt);
 extern bool servo_has_merge_join(PlannedStmt *stmt);
 extern int64 servo_fingerprint(PlannedStmt *stmt);
 

@@ -13,12 +13,11 @@
 
 #include "access/xact.h"
 #include "common/hashfn.h"
-#include "funcapi.h"
 #include "miscadmin.h"
 #include "pgservo.h"
+#include "row.h"
 #include "storage/shmem.h"
 #include "storage/spin.h"
-#include "utils/builtins.h"
 #include "utils/timestamp.h"
 
 #define BUCKET_ENTRIES	16
@@ -48,7 +47,7 @@ typedef struct Bucket
 	StatEntry	entries[BUCKET_ENTRIES];
 } Bucket;
 
-typedef void (*RowWriter) (ReturnSetInfo *, const StatKey *, const StatEntry *);
+typedef void (*RowWriter) (FunctionCallInfo, const StatKey *, const StatEntry *);
 
 static const char *const arm_names[] = {
 	[SERVO_ARM_NONE] = "none",
@@ -188,60 +187,54 @@ write_rows(FunctionCallInfo fcinfo, RowWriter write)
 
 		for (int i = 0; i < BUCKET_ENTRIES; i++)
 			if (OidIsValid(copy.keys[i].dbid))
-				write((ReturnSetInfo *) fcinfo->resultinfo, &copy.keys[i], &copy.entries[i]);
+				write(fcinfo, &copy.keys[i], &copy.entries[i]);
 	}
 }
 
 static void
-write_query_row(ReturnSetInfo *result, const StatKey *key, const StatEntry *entry)
+write_query_row(FunctionCallInfo fcinfo, const StatKey *key, const StatEntry *entry)
 {
-	Datum		values[11 + SERVO_NUM_COUNTERS];
-	bool		nulls[lengthof(values)] = {0};
-	int			n = 0;
+	ServoRow	row = {0};
 
 	if (key->skip != SERVO_SKIP_NONE)
 		return;
 
-	values[n++] = ObjectIdGetDatum(key->dbid);
-	values[n++] = Int64GetDatum(key->queryid);
-	values[n++] = CStringGetTextDatum(arm_names[key->arm]);
-	values[n++] = Int64GetDatum(entry->count);
-	values[n++] = Float8GetDatum(entry->total.ms);
+	servo_add(&row, ObjectIdGetDatum(key->dbid));
+	servo_add(&row, Int64GetDatum(key->queryid));
+	servo_add_text(&row, arm_names[key->arm]);
+	servo_add(&row, Int64GetDatum(entry->count));
+	servo_add(&row, Float8GetDatum(entry->total.ms));
 	for (int i = 0; i < SERVO_NUM_COUNTERS; i++)
 	{
 		int64		value = entry->total.counters[i];
 
-		nulls[n] = !servo_counter_exists(i);
-		values[n++] = servo_counters[i].is_time ?
-			Float8GetDatum(value / 1000.0) : Int64GetDatum(value);
+		servo_add_if(&row, servo_counter_exists(i), servo_counters[i].is_time ?
+					 Float8GetDatum(value / 1000.0) : Int64GetDatum(value));
 	}
-	values[n++] = Int64GetDatum(entry->total.workers_planned);
-	values[n++] = Int64GetDatum(entry->total.workers_launched);
-	values[n++] = Int64GetDatum(entry->total.fingerprint);
-	values[n++] = Int64GetDatum(entry->plan_changes);
-	values[n++] = TimestampTzGetDatum(entry->since);
-	values[n++] = TimestampTzGetDatum(entry->last);
-	Assert(n == lengthof(values));
-	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+	servo_add(&row, Int64GetDatum(entry->total.workers_planned));
+	servo_add(&row, Int64GetDatum(entry->total.workers_launched));
+	servo_add(&row, Int64GetDatum(entry->total.fingerprint));
+	servo_add(&row, Int64GetDatum(entry->plan_changes));
+	servo_add(&row, TimestampTzGetDatum(entry->since));
+	servo_add(&row, TimestampTzGetDatum(entry->last));
+	servo_put_row(fcinfo, &row);
 }
 
 static void
-write_skip_row(ReturnSetInfo *result, const StatKey *key, const StatEntry *entry)
+write_skip_row(FunctionCallInfo fcinfo, const StatKey *key, const StatEntry *entry)
 {
-	if (key->skip != SERVO_SKIP_NONE)
-	{
-		Datum		values[] = {
-			ObjectIdGetDatum(key->dbid),
-			Int64GetDatum(key->queryid),
-			CStringGetTextDatum(servo_skip_name(key->skip)),
-			Int64GetDatum(entry->count),
-			TimestampTzGetDatum(entry->since),
-			TimestampTzGetDatum(entry->last),
-		};
-		bool		nulls[lengthof(values)] = {0};
+	ServoRow	row = {0};
 
-		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
-	}
+	if (key->skip == SERVO_SKIP_NONE)
+		return;
+
+	servo_add(&row, ObjectIdGetDatum(key->dbid));
+	servo_add(&row, Int64GetDatum(key->queryid));
+	servo_add_text(&row, servo_skip_name(key->skip));
+	servo_add(&row, Int64GetDatum(entry->count));
+	servo_add(&row, TimestampTzGetDatum(entry->since));
+	servo_add(&row, TimestampTzGetDatum(entry->last));
+	servo_put_row(fcinfo, &row);
 }
 
 Datum
