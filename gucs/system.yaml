@@ -72,13 +72,15 @@ shared_memory: [shared_buffers, wal_buffers]
 # A standby must have at least its primary's value.
 replicated: [max_connections, max_worker_processes]
 
-# What `system tune` tries: knobs of catalog.yaml, over the values given there. Knobs on one line
-# are also tried together. The enable_* switches suit one query and never a whole server.
+# What `system tune` tries, in this order: knobs of catalog.yaml, over the values given there. Knobs
+# on one line are tried in every combination. The enable_* switches suit one query, never a server.
 search:
   - [parallel_tuple_cost, max_parallel_workers_per_gather]
-  - [pgservo.tuple_queue_size, pgservo.tuple_batch_size]
   - [jit]
-  - [work_mem, hash_mem_multiplier]
+  - [pgservo.tuple_batch_size]
+  - [pgservo.tuple_queue_size]
+  - [work_mem]
+  - [hash_mem_multiplier]
   - [random_page_cost]
   - [parallel_setup_cost]
   - [parallel_leader_participation]

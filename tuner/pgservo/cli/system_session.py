@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -93,6 +93,14 @@ class Session:
         except Error:
             if self.watch_seconds:
                 raise
+
+    def check_early(self) -> None:
+        """Before long work: fails now on what would stop the change afterwards."""
+        with suppress(NotOursError):  # The result is still worth printing.
+            self.changes.plan({})
+            output.require_consent_possible(self.yes or self.dry_run)
+        # Before any replay, which a role that cannot switch tracking off would add to the counts.
+        self.remember_statements()
 
     def carry_out(
         self, proposal: Proposal, reason: str, make: Callable[[Proposal, str], Made] | None = None

@@ -3,7 +3,7 @@
 import hashlib
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -70,7 +70,7 @@ class Sweep:
         self._log = SweepLog(state, server.place, job, options.fresh)
         self._started = time.monotonic() - self._log.seconds_before
         saved = self._log.load()
-        self.tunings = [saved.get(entry.name) or _new_tuning(entry) for entry in workload.entries]
+        self.tunings = [saved.get(entry.name) or new_tuning(entry) for entry in workload.entries]
         self.subjects: dict[str, Subject] = {}
         """The queries that were admitted, by name."""
 
@@ -89,10 +89,7 @@ class Sweep:
 
     def _start(self, tuning: Tuning) -> None:
         query = self._queries[tuning.name]
-        databases = {other.database for other in self._queries.values()} - {None}
-        # A workload from one database may be swept on a copy that has another name.
-        if query.database not in (None, self._server.place.database) and len(databases) > 1:
-            raise SkipError(f'It ran in database "{query.database}".', "Name that one with -d.")
+        require_database(query, self._queries.values(), self._server)
         subject = self.subjects[tuning.name] = self._admission.admit(query)
         if tuning.baseline_ms is None and tuning.verdict is None:
             if self._left() <= 0:
@@ -185,7 +182,14 @@ class Sweep:
         self._log.save(tuning, time.monotonic() - self._started)
 
 
-def _new_tuning(entry: Query | Refused) -> Tuning:
+def require_database(query: Query, workload: Iterable[Query], server: Server) -> None:
+    databases = {other.database for other in workload} - {None}
+    # A workload from one database may be swept on a copy that has another name.
+    if query.database not in (None, server.place.database) and len(databases) > 1:
+        raise SkipError(f'It ran in database "{query.database}".', "Name that one with -d.")
+
+
+def new_tuning(entry: Query | Refused) -> Tuning:
     if isinstance(entry, Query):
         return Tuning(entry.name, entry.origin, text_hash(entry))
     verdict: Verdict = "failed" if entry.invalid else "skipped"

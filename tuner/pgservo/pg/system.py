@@ -9,6 +9,7 @@ from pgservo.errors import Error
 from pgservo.pg.capabilities import inspect
 from pgservo.pg.connection import Connection, ServerError, Target, connect
 from pgservo.records.system import Configuration, FileLine
+from pgservo.records.system_tuning import CacheUse
 from pgservo.units import KB
 
 _RELOAD_SECONDS = 30
@@ -120,3 +121,11 @@ def reload(conn: Connection, target: Target) -> Configuration:
         f"The server did not reload its configuration within {_RELOAD_SECONDS} s.",
         "Its log says why. The next pgservo system command finishes or undoes this change.",
     )
+
+
+def cache_use(conn: Connection) -> CacheUse:
+    ((size, reads, hits),) = conn.rows(
+        "SELECT pg_catalog.pg_database_size(datid), blks_read, blks_hit"
+        " FROM pg_catalog.pg_stat_database WHERE datname = pg_catalog.current_database()"
+    )
+    return CacheUse(size, reads, hits)

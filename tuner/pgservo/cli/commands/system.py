@@ -1,5 +1,7 @@
 """`pgservo system`."""
 
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -102,6 +104,66 @@ def rollback(
             change, keep_edits=keep_edits, replication_checked=replication_checked
         )
         session.carry_out(proposal, "Asked for by hand.")
+
+
+@app.command()
+def tune(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE...]", help="The workload.  [default: the daemon's samples]"),
+    ] = None,
+    budget: Annotated[str, typer.Option(help="Time for the search and the proof.")] = "20m",
+    memory: Annotated[str, typer.Option(help="Extra memory for all executions.")] = "512MB",
+    concurrency: Annotated[int, typer.Option(min=1, help="Executions at one time.")] = 1,
+    cpus: options.Cpus = None,
+    apply: Annotated[bool, typer.Option("--apply", help="Set what is proved.")] = False,
+    watch: Watch = None,
+    form: Print = None,
+    owner: Owner = None,
+    allow_volatile: options.AllowVolatile = False,
+    allow_different_rows: options.AllowDifferentRows = False,
+    role: Annotated[str | None, typer.Option(help="Replay as this role.")] = None,
+    dbname: options.Dbname = None,
+    host: options.Host = None,
+    port: options.Port = None,
+    username: options.Username = None,
+    state: options.State = None,
+    json: options.Json = False,
+    dry_run: options.DryRun = False,
+    yes: options.Yes = False,
+) -> None:
+    """Search for server-wide values that speed up a workload, and prove them.
+
+    Runs each query many times, in read-only transactions. Without --apply it changes nothing.
+    """
+    from pgservo.cli import output, system_tune
+    from pgservo.cli.system_session import Report, Session
+    from pgservo.drivers.sweep import SweepOptions
+    from pgservo.pg.connection import Target
+    from pgservo.records.tuning import Budget
+    from pgservo.store.state import State
+    from pgservo.units import parse_size
+
+    _check_form(form, owner, apply)
+    if watch and not apply:
+        raise typer.BadParameter("it needs --apply.", param_hint="--watch")
+    seconds, limits = _seconds(budget, "--budget") or 0, Budget(parse_size(memory), cpus)
+    terms = SweepOptions(seconds, limits, allow_volatile, allow_different_rows, role)
+    target, report = Target.from_options(dbname, host, port, username), Report(json)
+    with report.delivered(), ExitStack() as stack:
+        if apply:
+            opened = stack.enter_context(State(state))
+            session = Session(target, opened, report, dry_run, yes, _seconds(watch, "--watch"))
+            session.check_early()
+        server, result, rules = system_tune.tune(files or [], target, terms, concurrency, report)
+        if rules and not apply:
+            output.note("The shielded queries lose without their rules, which --apply installs.")
+        if result.settings and apply:
+            system_tune.apply(session, server, result, rules)
+        elif result.settings and form:
+            report.written_out(form, result.settings, server, owner)
+        elif result.settings:
+            output.note("Nothing was changed. Add --apply to set these values.")
 
 
 def _requested(assignments: list[str]) -> dict[str, str]:

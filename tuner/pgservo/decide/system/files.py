@@ -105,6 +105,10 @@ def outcome(config: Configuration, name: str) -> Outcome:
     return Outcome(name, "applied", setting.shown, overrides)
 
 
+def outranks_files(setting: Setting) -> bool:
+    return setting.source in (*_FIXED, *_PER_SESSION)
+
+
 def _needs_restart(setting: Setting) -> bool:
     return setting.context == "postmaster"
 

@@ -1,0 +1,91 @@
+"""`system tune`, on workloads whose verdict does not depend on how busy the machine is."""
+
+import pytest
+
+from pgservo.decide.system.moves import lies_beyond
+
+# STABLE, so that it may be replayed. It takes one time at 4MB of work_mem and another above.
+STAGE = """
+CREATE FUNCTION nap(at_default float, with_more float) RETURNS bool STABLE LANGUAGE plpgsql AS $$
+DECLARE more bool := pg_size_bytes(current_setting('work_mem')) > 4 * 1024 * 1024;
+BEGIN
+    PERFORM pg_sleep(CASE WHEN more THEN with_more ELSE at_default END);
+    RETURN more;
+END $$;
+CREATE TABLE wide AS SELECT i AS id, md5(i::text) AS note FROM generate_series(1, 200000) AS i;
+CREATE INDEX ON wide (id);
+ANALYZE wide;
+"""
+GAINS = "-- name: gains\nSELECT count(nap(0.2, 0));\n"
+LOSES = "-- name: loses\nSELECT count(nap(0, 0.08)) + 1;\n"
+CHANGES_ROWS = "-- name: changes_rows\nSELECT bool_or(nap(0.02, 0));\n"
+
+
+@pytest.fixture
+def tune(cli, tmp_path):
+    def run(node, sql, *options, code=0):
+        (tmp_path / "workload.sql").write_text(sql)
+        return cli.json("system", "tune", "workload.sql", *options, db=node, code=code)
+
+    return run
+
+
+def staged(node):
+    node.cluster.psql(STAGE)
+    return node
+
+
+def test_a_proved_value_is_applied_and_can_be_rolled_back(cli, tune, new_node):
+    node = staged(new_node("stock", {"random_page_cost": 100000}))
+    sql = "SELECT note FROM wide WHERE id = 7 OR id = 9; DELETE FROM wide;"
+
+    result = tune(node, sql, "--apply", "--yes")
+
+    assert (result["verdict"], list(result["settings"])) == ("faster", ["random_page_cost"])
+    assert 1.5 < result["interval"][0] <= result["speedup"]
+    assert [query["status"] for query in result["queries"]] == ["measured", "skipped"]
+    assert node.stored() == result["settings"]
+    assert "Seq Scan" not in str(node.sql(f"EXPLAIN {sql.partition(';')[0]}"))
+    cli("system", "rollback", "--yes", db=node)
+    assert node.show("random_page_cost") == "100000"
+
+
+def test_memory_rows_overrides_and_losers_each_stop_a_gain(tune, node):
+    staged(node)
+    found = tune(node, GAINS, "--memory", "40MB", "--concurrency", "3", "--print", "conf")
+    assert found["printed"]["text"] == "work_mem = '16MB'"
+    assert tune(node, GAINS, "--memory", "40MB", "--concurrency", "4")["settings"] == {}
+    assert tune(node, GAINS + LOSES)["settings"] == {}
+    assert "different rows" in tune(node, GAINS + CHANGES_ROWS)["reason"]
+    node.sql("ALTER DATABASE postgres SET work_mem = '4MB'")
+    assert tune(node, GAINS)["settings"] == {}
+    assert node.stored() == {}
+
+
+def test_a_query_that_would_lose_keeps_its_old_values(cli, tune, new_node):
+    node = staged(new_node("patched"))
+    node.sql("CREATE EXTENSION pgservo")
+    seen = "SELECT bool_or(nap(0.02, 0))"
+
+    result = tune(node, GAINS + LOSES + CHANGES_ROWS, "--apply", "--yes")
+
+    assert [query["status"] for query in result["queries"]] == ["measured", "shielded", "shielded"]
+    assert node.stored() == {"work_mem": "16MB"}
+    assert (node.value("SELECT nap(0, 0)"), node.value(seen)) == (True, False)
+    cli("system", "rollback", "--yes", db=node)
+    assert node.sql("SELECT state::text FROM pgservo.rules") == [("reverted",)] * 2
+
+
+def test_settings_that_need_a_restart_are_only_estimates(tune, new_node):
+    node = staged(new_node("stock", {"shared_buffers": "1MB", "max_worker_processes": 2}))
+    result = tune(node, "SELECT 1", "--apply", "--yes")
+    assert [(each["name"], each["evidence"]) for each in result["advice"]] == [
+        ("shared_buffers", "estimated"),
+        ("max_worker_processes", "estimated"),
+    ]
+    assert (result["verdict"], result["candidates"], node.stored()) == ("no_gain", 0, {})
+
+
+def test_a_bad_move_rules_out_only_going_further_the_same_way():
+    assert lies_beyond((2, 0), (1, 0))
+    assert not any(lies_beyond(steps, (2, 0)) for steps in [(1, 0), (-2, 0), (2, 1), (0, 2)])

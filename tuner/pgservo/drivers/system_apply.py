@@ -1,0 +1,61 @@
+"""Installs what `system tune` proved: shields first, so that no query runs without its own."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from pgservo.changes import shields
+from pgservo.changes.rules import RuleChanges
+from pgservo.changes.settings import SettingChanges
+from pgservo.drivers.apply import Installation, install
+from pgservo.errors import Error, NoConnectionError
+from pgservo.experiment.system.members import Member
+from pgservo.pg import rules
+from pgservo.pg.connection import Target, connect
+from pgservo.records.rule import Rule, RuleState
+from pgservo.records.system import Made, Proposal
+from pgservo.records.system_tuning import SystemTuning
+from pgservo.store import system_changes
+from pgservo.store.state import State
+
+
+def shield_rules(result: SystemTuning, members: Sequence[Member]) -> list[Installation]:
+    """One for each id under which a shielded query runs."""
+    found: dict[int, Installation] = {}
+    for member in members:
+        subject, name = member.subject, member.tuning.name
+        old = {n: subject.server.settings[n].shown for n in member.reaching(result.settings)}
+        if name not in result.shields or not old:
+            continue
+        reason = f"{name} keeps the server's old values. {result.shields[name]}"
+        evidence = {"name": name, shields.MARK: True}
+        for queryid, (case, _) in subject.family.items():
+            # Queries that share an id may read other tables, and all of them are to be covered.
+            rule = Rule(queryid, RuleState.KEPT, old, {}, None, reason, evidence)
+            found.setdefault(queryid, Installation(rule, subject, case))
+    return list(found.values())
+
+
+def make_with_shields(
+    target: Target,
+    state: State,
+    changes: SettingChanges,
+    planned: Sequence[Installation],
+    proposal: Proposal,
+    reason: str,
+) -> Made:
+    queryids = tuple(each.rule.queryid for each in planned)
+    try:
+        if planned:
+            with connect(target) as conn:
+                rules.require_writable(conn, proposal.server)
+                for each in planned:
+                    install(target, RuleChanges(conn, proposal.server.place, state), each)
+        return changes.make(replace(proposal, rules=queryids), reason)
+    except NoConnectionError:
+        raise
+    except Error:
+        with suppress(Error):
+            if not system_changes.any_unsettled(state):
+                shields.lower(target, state, queryids)
+        raise

@@ -1,0 +1,148 @@
+"""Tunes server-wide values for a workload. It measures in sessions, and changes nothing."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from pgservo.decide.system import moves
+from pgservo.decide.system.files import outranks_files
+from pgservo.drivers.sweep import SweepOptions, new_tuning, require_database
+from pgservo.errors import Error
+from pgservo.experiment.admission import Admission, SkipError, outcome
+from pgservo.experiment.search import time_baseline
+from pgservo.experiment.system.members import Member, members_of
+from pgservo.experiment.system.proof import LostError, SystemProof
+from pgservo.experiment.system.search import SystemSearch
+from pgservo.knobs import catalog, describe
+from pgservo.pg import rules, system
+from pgservo.pg.connection import Connection, ServerError
+from pgservo.pg.replay import CutOffError, GaveWayError, Replayer
+from pgservo.readers.system_policy import policy
+from pgservo.records.rule import Rule
+from pgservo.records.server import Server
+from pgservo.records.system_tuning import SystemTuning
+from pgservo.records.workload import Workload
+from pgservo.units import describe_duration
+
+# In passes over the workload: comparing rows, then about eight rounds of two arms.
+_PROOF_PASSES = 19
+_PROOF_SHARE = (0.25, 0.65)
+
+
+class SystemTune:
+    """`options.budget.memory` is for all of `concurrency` executions together."""
+
+    def __init__(
+        self,
+        conn: Connection,
+        server: Server,
+        replayer: Replayer,
+        options: SweepOptions,
+        concurrency: int,
+        say: Callable[[str], None],
+    ) -> None:
+        self._conn, self._server, self._options, self._say = conn, server, options, say
+        self._concurrency = concurrency
+        self._ends = time.monotonic() + options.seconds
+        limit_ms = 1000 * options.seconds / _PROOF_PASSES
+        self._admission = Admission(
+            conn, server, replayer, limit_ms, options.allow_volatile, as_rule=False
+        )
+        self._rng = random.Random()
+        self.members: list[Member] = []
+
+    def run(self, workload: Workload) -> SystemTuning:
+        result = SystemTuning([new_tuning(entry) for entry in workload.entries])
+        cache = system.cache_use(self._conn)
+        result.estimates = moves.estimates(self._server, cache, self._options.budget)
+        try:
+            self._admit(workload, result)
+            self._prove(self._search(result), result)
+        except (SkipError, GaveWayError) as error:
+            result.verdict, result.reason = "skipped", f"{error.cause} {error.fix}".strip()
+        return result
+
+    def _admit(self, workload: Workload, result: SystemTuning) -> None:
+        budget = self._options.budget
+        each = replace(budget, memory=budget.memory // self._concurrency)
+        tunings, in_force = {tuning.name: tuning for tuning in result.queries}, self._rules()
+        for query in workload.queries:
+            if self._left() <= 0:
+                raise SkipError("Time ran out during the baselines.", "Give a larger --budget.")
+            tuning = tunings[query.name]
+            try:
+                require_database(query, workload.queries, self._server)
+                subject = self._admission.admit(
+                    replace(query, role=self._options.role or query.role)
+                )
+                time_baseline(subject, tuning)
+                # However quick it is, it must not become slower.
+                tuning.verdict, tuning.reasons = None, []
+                self.members += members_of(subject, tuning, in_force, each)
+            except (SkipError, ServerError, CutOffError, GaveWayError) as error:
+                tuning.conclude(*outcome(error, query))
+        if not self.members:
+            why = "".join(f" {t.name}: {t.reasons[0]}" for t in result.queries[:1])
+            raise Error(f"No query could be measured.{why}")
+
+    def _rules(self) -> dict[int, Rule] | None:
+        if not self._server.has_rules:
+            return None
+        rules.require(self._conn, self._server)
+        if rules.paused(self._conn) or self._server.settings["pgservo.enabled"].value == "off":
+            return None
+        return {rule.queryid: rule for rule in rules.read_all(self._conn)}
+
+    def _search(self, result: SystemTuning) -> SystemSearch:
+        one_pass = sum(member.baseline_ms for member in self.members) / 1000
+        self._say(f"One pass over the workload takes {describe_duration(one_pass)}. Searching.")
+        least, most = (share * self._left() for share in _PROOF_SHARE)
+        held_back = min(max(_PROOF_PASSES * one_pass, least), most)
+        groups = list(filter(None, map(self._ladders, policy().search)))
+        current = {name: self._server.settings[name].shown for group in groups for name in group}
+        search = SystemSearch(
+            self.members, groups, current, self._rng, lambda: self._left() > held_back, self._say
+        )
+        result.converged = search.run()
+        result.candidates = search.candidates
+        return search
+
+    def _ladders(self, names: tuple[str, ...]) -> dict[str, list[str]]:
+        server, cpus = self._server, self._options.budget.cpus
+        workers = server.max_workers // self._concurrency
+        ladders = {}
+        for name in filter(server.settings.__contains__, names):
+            if outranks_files(setting := server.settings[name]):
+                self._say(
+                    f'{name} is not tried: its source, "{setting.source}", would override it.'
+                )
+            else:
+                most = min(workers, cpus - 1) if cpus else workers
+                ladders[name] = moves.ladder(server, catalog(), name, most)
+        return ladders
+
+    def _prove(self, search: SystemSearch, result: SystemTuning) -> None:
+        """Only one set of values is ever timed. An earlier leader stands in if rows differ."""
+        result.reason = f"No candidate was clearly faster overall ({search.candidates} tried)."
+        if not search.path and not result.converged:
+            raise SkipError(f"{result.reason} Time ran out.", "Give a larger --budget.")
+        for settings in reversed(search.path):
+            proof = SystemProof(self.members, settings, result, self._rng, lambda: self._left() > 0)
+            try:
+                proof.screen(search.losers(settings), self._options.allow_different_rows)
+            except LostError as lost:
+                result.reason = str(lost)
+                continue
+            self._say(f"Proving {describe(settings)}")
+            try:
+                proof.prove()
+            except LostError as lost:
+                result.reason, result.shields = str(lost), {}
+            else:
+                result.verdict, result.settings = "faster", settings
+                result.reason = f"Proved in {len(result.rounds)} randomised rounds."
+            return
+
+    def _left(self) -> float:
+        return self._ends - time.monotonic()

@@ -1,0 +1,137 @@
+"""The calls that stand for a workload, each with its weight and its remembered timings."""
+
+import random
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import median, median_low
+
+from pgservo.decide import guard
+from pgservo.decide.features import GATHERS, node_names, shape, sites
+from pgservo.experiment.subject import CONTROL, Case, Subject
+from pgservo.knobs import Settings
+from pgservo.pg.replay import CutOffError
+from pgservo.records.plan import Plan
+from pgservo.records.rule import Rule, RuleState
+from pgservo.records.tuning import Budget, Pair, Tuning
+from pgservo.units import KB
+
+_TYPICAL_CASES = 3
+_CHEAP_MS = 20
+_GRACE_MS = 20
+_ONE_QUEUE = 64 * KB
+_ROW_OVERHEAD = 24
+
+
+@dataclass(eq=False)
+class Member:
+    """One call. `settings` in its methods are server-wide values that differ from today's."""
+
+    subject: Subject
+    tuning: Tuning
+    case: Case
+    weight: float
+    rule: Settings
+    """What its rule sets, if it has one in force."""
+    shieldable: bool
+    budget: Budget
+    _times: dict[object, list[float]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._situation = self.subject.situation(self.plan(CONTROL), self.budget)
+        if self.case is self.subject.cases[0] and not self.rule and self.tuning.baseline_ms:
+            self.baseline_ms = self.tuning.baseline_ms
+        else:
+            self.baseline_ms = min(self.subject.time(self.rule, self.case).ms for _ in range(2))
+        self.remember(CONTROL, self.baseline_ms)
+
+    def reaching(self, settings: Settings) -> dict[str, str]:
+        """Those that nothing overrides: the role's and the client's values outrank the server's."""
+        fixed = {*self.subject.defaults, *self.subject.session, *self.rule}
+        return {name: value for name, value in settings.items() if name not in fixed}
+
+    def arm(self, settings: Settings) -> Settings:
+        return {**self.reaching(settings), **self.rule}
+
+    def plan(self, settings: Settings) -> Plan:
+        return self.subject.plan(self.arm(settings), self.case)
+
+    def effect(self, settings: Settings, *, roughly: bool = False) -> object:
+        """Equal for settings under which it runs alike: one plan, and the same values acting on it.
+
+        `roughly` also ignores the tuple queue where few rows are expected to pass through it.
+        """
+        plan, knobs = self.plan(settings), self._situation.catalog
+        nodes = node_names(plan)
+        ignored = "pgservo.tuple_" if roughly and not _fills_a_queue(plan) else ()
+        acting = frozenset(
+            (name, value)
+            for name, value in self.reaching(settings).items()
+            if knobs[name].stage == "execute" and knobs[name].nodes & nodes
+            if not name.startswith(ignored)
+        )
+        return shape(plan), acting
+
+    def objection(self, settings: Settings) -> str | None:
+        return guard.objection(self._situation, self.reaching(settings), self.plan(settings))
+
+    def known_ms(self, settings: Settings) -> float | None:
+        times = self._times.get(self.effect(settings, roughly=True))
+        return median_low(times) if times else None
+
+    def remember(self, settings: Settings, ms: float) -> None:
+        self._times.setdefault(self.effect(settings, roughly=True), []).append(ms)
+
+    def run(self, settings: Settings, cut_off: float) -> float:
+        """Milliseconds. A run that reaches `cut_off` baselines counts as that long."""
+        limit_ms = cut_off * self.baseline_ms + _GRACE_MS
+        try:
+            runs = range(3 if self.baseline_ms < _CHEAP_MS else 1)
+            arm = self.arm(settings)
+            return median(self.subject.time(arm, self.case, limit_ms).ms for _ in runs)
+        except CutOffError:
+            return limit_ms
+
+    def pair(self, old: Settings, new: Settings, cut_off: float, rng: random.Random) -> Pair:
+        """A coin chooses which runs first."""
+        if rng.random() < 0.5:
+            return Pair(self.run(old, cut_off), self.run(new, cut_off))
+        new_ms = self.run(new, cut_off)
+        return Pair(self.run(old, cut_off), new_ms)
+
+
+def members_of(
+    subject: Subject, tuning: Tuning, rules: Mapping[int, Rule] | None, budget: Budget
+) -> list[Member]:
+    """A few typical calls, which share the weight of all, and a heavy one.
+
+    `rules` is None where pgservo cannot write any.
+    """
+    found = [rules[queryid] for queryid in subject.family if rules and queryid in rules]
+    active = [rule for rule in found if rule.in_force or rule.state == RuleState.TRIAL]
+    ruled = next(({**r.settings, **r.execute_settings} for r in active if r.in_force), {})
+    if ruled.keys() & subject.session.keys():
+        ruled = {}  # The server skips a whole rule when the client has set any part of it.
+    typical = [case for case in subject.cases if not case.heavy]
+    chosen = typical[:_TYPICAL_CASES]
+    weights = [(case, _calls([case]) * _calls(typical) / _calls(chosen)) for case in chosen]
+    weights += [(case, _calls([case])) for case in subject.cases if case.heavy][:1]
+    shieldable = rules is not None and bool(subject.family) and not active
+    return [Member(subject, tuning, *weighted, ruled, shieldable, budget) for weighted in weights]
+
+
+def sharing_a_rule(members: Sequence[Member], losers: Collection[Member]) -> set[Member]:
+    """A rule is for an id, so a shield also covers every other call with one of the loser's ids."""
+    ids = {queryid for loser in losers for queryid in loser.subject.family}
+    return {member for member in members if not ids.isdisjoint(member.subject.family)}
+
+
+def _calls(cases: Sequence[Case]) -> int:
+    return sum(max(case.calls, 1) for case in cases)
+
+
+def _fills_a_queue(plan: Plan) -> bool:
+    return any(
+        site.rows * ((site.node.width or 0) + _ROW_OVERHEAD) > _ONE_QUEUE
+        for site in sites(plan)
+        if site.node.kind in GATHERS
+    )
