@@ -13,6 +13,8 @@ from pgservo.readers.yaml_file import Document, Version1, validated
 from pgservo.readers.yaml_tree import YamlTree
 from pgservo.records.workload import Query, Refused, Sample, Workload
 
+VERSION = 1
+
 
 class _Sample(Document):
     values: tuple[str | None, ...] = ()

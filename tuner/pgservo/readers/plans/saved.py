@@ -1,6 +1,7 @@
 """Plans as people save them: in any format and frame, alone or inside a log."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
@@ -9,6 +10,7 @@ from typing import Any
 
 from pgservo.errors import InputError
 from pgservo.readers.files import label, read_text
+from pgservo.readers.logs.formats import format_of, messages
 from pgservo.readers.plans import structured
 from pgservo.readers.plans.document import plan_from_explain
 from pgservo.readers.plans.frames import rejoin, unframe, wrapped_by_psql
@@ -17,7 +19,7 @@ from pgservo.readers.plans.shape import flaw
 from pgservo.readers.plans.text import text_documents
 from pgservo.readers.plans.text_nodes import FIGURES_START
 from pgservo.records.plan import Plan
-from pgservo.units import MB
+from pgservo.units import KB, MB
 
 MAX_SIZE = 16 * MB
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
@@ -41,6 +43,9 @@ def read_plans(path: Path) -> list[Plan]:
 
 def parse_plans(text: str) -> list[Plan]:
     text = _COLOURS.sub("", text).replace("\N{NO-BREAK SPACE}", " ")
+    if _LOGGED.search(text) and format_of(text[: 256 * KB]) in ("csvlog", "jsonlog", "syslog"):
+        logged = (message.text for message in messages([text + "\n"], Counter()))
+        text = "\n".join(each for each in logged if _LOGGED.match(each))
     lines = [Line(number, each) for number, each in enumerate(text.split("\n"), 1)]
     plans = list(_logged(lines)) if _LOGGED.search(text) else _pasted(lines)
     if not plans:

@@ -35,6 +35,7 @@ class Session:
         self._values = _Values({}, {})
         self._saved: list[tuple[str | None, _Values]] = []
         """The start of the transaction, then its savepoints."""
+        self._failed = False
 
     @property
     def settings(self) -> Mapping[str, str]:
@@ -57,6 +58,10 @@ class Session:
         elif statement.kind == "DiscardStmt" and statement.tree["target"] == "DISCARD_ALL":
             self._values = _Values({}, {})
         return None
+
+    def fail(self) -> None:
+        """After an error, COMMIT rolls back."""
+        self._failed = bool(self._saved)
 
     def _set(self, tree: Node) -> str | None:
         kind, name, local = tree["kind"], tree.get("name", "").lower(), tree.get("is_local")
@@ -87,7 +92,8 @@ class Session:
             if kind in ("TRANS_STMT_BEGIN", "TRANS_STMT_START"):
                 self._saved = [(None, self._values)]
         elif kind in _ENDS:
-            kept = self._saved[0][1] if kind == "TRANS_STMT_ROLLBACK" else self._values
+            undo, self._failed = self._failed or kind == "TRANS_STMT_ROLLBACK", False
+            kept = self._saved[0][1] if undo else self._values
             self._values = _Values(kept.after_commit, kept.after_commit)
             self._saved = [(None, self._values)] if tree.get("chain") else []
         elif kind == "TRANS_STMT_SAVEPOINT":
@@ -99,7 +105,7 @@ class Session:
         for at in range(len(self._saved) - 1, 0, -1):
             if self._saved[at][0] == name:
                 if undo:
-                    self._values = self._saved[at][1]
+                    self._values, self._failed = self._saved[at][1], False
                 del self._saved[at + undo :]
                 return
 

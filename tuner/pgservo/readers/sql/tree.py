@@ -25,20 +25,34 @@ def parse(sql: str, visit: Callable[[Node], Node] | None = None) -> list[tuple[s
     This asks for JSON because `postgast.parse` cannot decode a tree more than 100 deep, which a
     sum of 50 terms already is.
     """
+    tree = _guarded(lambda text: json.loads(_parse_to_json(text), object_hook=visit), sql)
+    return [unwrap(statement["stmt"]) for statement in tree["stmts"]]
+
+
+def split(sql: str) -> list[str]:
+    """The statements of a text that a server accepted. For a script, see `Script`."""
+    return list(_guarded(postgast.split, sql))
+
+
+def normalized(sql: str) -> str:
+    """The text with a further `$n` in place of each literal."""
+    return str(_guarded(postgast.normalize, sql))
+
+
+def _guarded(work: Callable[[str], Any], sql: str) -> Any:
     if "\0" in sql:
         raise UnreadableError("it holds a NUL character", sql.index("\0"))
     # The library recurses with no check on the stack.
     if len(sql) > 2 * MAX_OPERATORS and _operators(sql) > MAX_OPERATORS:
         raise UnreadableError(f"it has more than {MAX_OPERATORS:,} operators and key words")
     try:
-        statements = json.loads(_parse_to_json(sql), object_hook=visit)["stmts"]
+        return work(sql)
     except postgast.PgQueryError as error:
         raise UnreadableError(error.message, max(error.cursorpos - 1, 0)) from None
     except UnicodeError:
         raise UnreadableError("it is not valid UTF-8") from None
     except RecursionError:
         raise UnreadableError("its expressions are nested too deeply") from None
-    return [unwrap(statement["stmt"]) for statement in statements]
 
 
 def _parse_to_json(sql: str) -> bytes:

@@ -1,0 +1,1 @@
+"""Server logs, streamed: bytes to messages (`formats`), to calls (`calls`), to a `tally`."""

@@ -1,0 +1,227 @@
+"""Follows each session through a log, to find the executions that were completed."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from pgservo.readers.logs.message import Message, Sender
+from pgservo.readers.logs.payloads import Values, explained_query
+from pgservo.readers.logs.shapes import UNREADABLE, Part, Shapes
+from pgservo.readers.logs.source import Flaws
+from pgservo.readers.logs.stderr import OTHER_LANGUAGE, TRANSLATED
+from pgservo.readers.sql.file import execute_samples
+from pgservo.readers.sql.session import Session
+from pgservo.readers.statement import Statement, prepared
+from pgservo.units import MB
+
+_LOGGED = re.compile(
+    r"(?:duration: (\d{1,12}\.\d{1,9}) ms(?:  |$))?"
+    r"(?:(statement|plan):[ \n]|(execute fetch from|execute|bind|parse) .*?: |$)"
+)
+_CONNECTED = re.compile(r"connection authorized: user=(\S+) database=(\S+)")
+_WHILE_BINDING = re.compile(r"portal .*parameter \$")
+_MAX_SESSIONS = 10_000
+_MAX_HELD = 16 * MB
+_UNNAMED_BACKLOG = 64
+NO_SESSIONS = "its prefix has no process id, so SET and bare durations are not followed"
+
+
+@dataclass(slots=True)
+class Call:
+    """One execution of one statement."""
+
+    part: Part
+    sender: Sender
+    time: str | None
+    settings: Mapping[str, str]
+    from_plan: bool = False
+    """Logged by auto_explain, which repeats what statement logging says."""
+    ms: float | None = None
+    parameters: str | Values | None = None
+    """As the log lists them, or already read."""
+    types: tuple[str, ...] | None = None
+
+
+@dataclass(slots=True)
+class _Sent:
+    """A message's statements. An error or a duration may yet follow."""
+
+    message: Message
+    text: str
+    ms: float | None
+    before_ms: float = 0
+    """Parse and bind."""
+
+
+@dataclass(slots=True)
+class _Backend:
+    sender: Sender
+    session: Session = field(default_factory=Session)
+    sent: deque[_Sent] = field(default_factory=deque)
+    before_ms: float = 0
+    repeats: tuple[int, int] = (0, 0)
+    """The hash of a text with several statements, and how many more plans will repeat it."""
+
+
+def _differs(new: Sender, old: Sender) -> bool:
+    return bool(new.session) and any(now and now != was for now, was in zip(new, old, strict=True))
+
+
+class Calls:
+    def __init__(self, emit: Callable[[Call], None]) -> None:
+        self.fastest_ms: float | None = None
+        """Of the statements that were logged for their duration."""
+        self._emit = emit
+        self._shapes = Shapes()
+        self._backends: dict[str | None, _Backend] = {}
+        self._held = 0
+
+    def take(self, message: Message, flaws: Flaws) -> None:
+        if message.severity in ("ERROR", "FATAL"):
+            self._error(message)
+        elif message.severity != "LOG" and not message.text.startswith("duration: "):
+            return
+        elif logged := _LOGGED.match(message.text):
+            self._logged(message, logged, flaws)
+        elif connected := _CONNECTED.match(message.text):
+            self._end(message.sender.session)
+            self._backend(Sender(message.sender.session, connected[1], connected[2]))
+        elif message.text.startswith("disconnection: "):
+            self._end(message.sender.session)
+        elif TRANSLATED.search(message.text, 0, 200):
+            flaws[OTHER_LANGUAGE] += 1
+
+    def finish(self) -> None:
+        for session in list(self._backends):
+            self._end(session)
+
+    def _backend(self, sender: Sender) -> _Backend:
+        backend = self._backends.pop(sender.session, None)
+        # Another role or database under the same process id is another connection.
+        if backend and sender != backend.sender and _differs(sender, backend.sender):
+            self._settle(backend)
+            backend = None
+        while self._backends and (len(self._backends) >= _MAX_SESSIONS or self._held > _MAX_HELD):
+            self._end(next(iter(self._backends)))
+        backend = self._backends[sender.session] = backend or _Backend(sender)
+        return backend
+
+    def _end(self, session: str | None) -> None:
+        if backend := self._backends.pop(session, None):
+            self._settle(backend)
+
+    def _logged(self, message: Message, logged: re.Match[str], flaws: Flaws) -> None:
+        backend = self._backend(message.sender)
+        ms, step = float(logged[1]) if logged[1] else None, logged[2] or logged[3]
+        text = message.text[logged.end() :]
+        if message.sender.session is None:
+            flaws[NO_SESSIONS] = 1
+        if ms is not None and step and (self.fastest_ms is None or ms < self.fastest_ms):
+            self.fastest_ms = ms
+        if step in ("statement", "execute"):
+            # Without process ids, an error can concern any of the last few statements.
+            self._settle(backend, 0 if message.sender.session else _UNNAMED_BACKLOG)
+            backend.sent.append(_Sent(message, text, ms, backend.before_ms))
+            backend.before_ms = 0
+            self._held += len(text) + len(message.detail or "")
+        elif step == "plan":
+            self._plan(backend, message, text, ms)
+        elif message.sender.session:
+            self._timed(backend, step, ms)
+
+    def _timed(self, backend: _Backend, step: str | None, ms: float | None) -> None:
+        last = backend.sent[-1] if backend.sent else None
+        if last and step == "execute fetch from":
+            last.before_ms, last.ms = last.before_ms + (last.ms or 0), ms
+        elif last and not step and last.ms is None:
+            last.ms = ms
+        else:
+            backend.before_ms += ms or 0
+
+    def _error(self, message: Message) -> None:
+        backend = self._backend(message.sender)
+        backend.before_ms = 0
+        if message.statement or message.severity == "ERROR":
+            self._withdraw(backend, message)
+        if message.sender.session:
+            self._settle(backend)
+            backend.session.fail()
+            if message.severity == "FATAL":
+                self._end(message.sender.session)
+
+    def _withdraw(self, backend: _Backend, error: Message) -> None:
+        """log_statement writes a statement before it runs, so one that fails looks like any."""
+        if not _WHILE_BINDING.search(error.context or ""):
+            for sent in reversed(backend.sent):
+                if sent.ms is None and (error.statement or sent.text) == sent.text:
+                    backend.sent.remove(sent)
+                    self._held -= len(sent.text) + len(sent.message.detail or "")
+                    break
+        self._emit(self._call(backend, error, Part("", refusal="it failed")))
+
+    def _settle(self, backend: _Backend, keep: int = 0) -> None:
+        while len(backend.sent) > keep or (backend.sent and self._held > 2 * _MAX_HELD):
+            sent = backend.sent.popleft()
+            detail = sent.message.detail or ""
+            self._held -= len(sent.text) + len(detail)
+            listed = detail[12:] if detail.startswith(("Parameters: ", "parameters: ")) else None
+            calls = list(self._run(backend, sent.message, self._shapes.parts(sent.text), listed))
+            for call in calls:
+                # One duration for several statements says nothing of each.
+                if sent.ms is not None and len(calls) == 1:
+                    call.ms = sent.before_ms + sent.ms
+                self._emit(call)
+
+    def _run(
+        self, backend: _Backend, message: Message, parts: list[Part], listed: str | None
+    ) -> Iterator[Call]:
+        for part in parts:
+            if part.command is None:
+                yield self._call(backend, message, part, listed)
+            elif part.command.kind == "ExecuteStmt":
+                yield self._execute(backend, message, part.command)
+            elif message.sender.session:
+                backend.session.apply(part.command)
+
+    def _execute(self, backend: _Backend, message: Message, execute: Statement) -> Call:
+        """The server adds the PREPARE statement as the detail."""
+        definition = (message.detail or "").partition(": ")[2]
+        call = self._prepared(backend, message, definition, execute.tree["name"])
+        if samples := execute_samples(execute, call.types or ()):
+            call.parameters, call.types = samples[0].values, samples[0].types
+        return call
+
+    def _prepared(self, backend: _Backend, message: Message, text: str, name: str | None) -> Call:
+        for part in self._shapes.parts(text):
+            command = part.command
+            if command and command.kind == "PrepareStmt" and name in (None, command.tree["name"]):
+                sql, types = prepared(part.sql)
+                call = self._call(backend, message, self._shapes.parts(sql)[0])
+                call.types = types
+                return call
+        return self._call(backend, message, Part("", refusal="its PREPARE is not in the log"))
+
+    def _plan(self, backend: _Backend, message: Message, plan: str, ms: float | None) -> None:
+        text, listed = explained_query(plan)
+        parts = self._shapes.parts(text) if text else [Part("", refusal=UNREADABLE)]
+        if message.context and not message.context.startswith(("portal", "unnamed portal")):
+            parts = [Part("", refusal="it ran inside a function")]
+        planned = [part for part in parts if part.command is None]
+        if backend.repeats[0] == hash(text) and backend.repeats[1] > 0:
+            backend.repeats = hash(text), backend.repeats[1] - 1
+            return
+        backend.repeats = hash(text), len(planned) - 1
+        calls = [self._call(backend, message, part) for part in planned]
+        for call in calls or [self._prepared(backend, message, text or "", None)]:
+            call.from_plan, call.parameters = True, listed
+            call.ms = ms if len(calls) <= 1 else None
+            self._emit(call)
+
+    def _call(
+        self, backend: _Backend, message: Message, part: Part, listed: str | None = None
+    ) -> Call:
+        sender = message.sender
+        if sender.session and not (sender.user and sender.database):
+            sender = backend.sender
+        return Call(part, sender, message.time, backend.session.settings, parameters=listed)

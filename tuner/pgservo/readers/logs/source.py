@@ -1,0 +1,94 @@
+"""A log's text, a piece at a time, so that its size does not matter."""
+
+import bz2
+import gzip
+import lzma
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import webencodings
+
+from pgservo.errors import InputError
+from pgservo.readers.files import label, open_bytes
+from pgservo.units import KB, MB, format_size
+
+MAX_MESSAGE = 4 * MB
+_PIECE = 256 * KB
+_OPENERS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_NOT_READ = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4", b"PK\x03\x04": "zip"}
+
+Flaws = Counter[str]
+"""How often each thing was wrong with a file."""
+CUT_AT_START = "it starts in the middle of a message, and that fragment is ignored"
+CUT_AT_END = "it ends in the middle of a message, and that fragment is ignored"
+UNKNOWN_LINES = "lines that are not PostgreSQL's messages are ignored"
+TOO_LONG = f"messages over {format_size(MAX_MESSAGE)} are ignored"
+
+
+def text_pieces(path: Path, encoding: str, flaws: Flaws) -> Iterator[str]:
+    codec = webencodings.lookup(encoding)
+    if codec is None:
+        raise InputError(
+            f'"{encoding}" is not a known encoding.', "Name one such as latin1 or windows-1252."
+        )
+    pieces = webencodings.iter_decode(_byte_pieces(path, flaws), codec)[0]
+    crlf, held = None, ""
+    for piece in pieces:
+        # Where only some lines end in CRLF, the CR belongs to a query or a value.
+        if crlf is None and "\n" in piece:
+            crlf = piece.count("\r\n") == piece.count("\n")
+        if crlf:
+            piece = (held + piece).replace("\r\n", "\n")
+            piece, held = (piece[:-1], "\r") if piece.endswith("\r") else (piece, "")
+        yield piece
+
+
+def _byte_pieces(path: Path, flaws: Flaws) -> Iterator[bytes]:
+    with open_bytes(path) as raw:
+        head = raw.peek(8)
+        for magic, tool in _NOT_READ.items():
+            if head.startswith(magic):
+                raise InputError(
+                    f"{label(path)} is compressed with {tool}, which is not read.",
+                    "Decompress it into a pipe to: pgservo capture -",
+                )
+        opener = next((each for magic, each in _OPENERS.items() if head.startswith(magic)), None)
+        # read1 hands over what came before any damage; read would lose it.
+        read = opener(raw).read1 if opener else raw.read
+        piece = bytearray()
+        try:
+            while more := read(_PIECE):
+                piece += more
+                if len(piece) >= _PIECE:
+                    yield bytes(piece)
+                    piece.clear()
+        except (EOFError, OSError, zlib.error, lzma.LZMAError):
+            if not opener:
+                raise
+            flaws["its compressed data is cut off or damaged, and only the start is read"] += 1
+        yield bytes(piece)
+
+
+def entries(pieces: Iterable[str], boundary: re.Pattern[str], flaws: Flaws) -> Iterator[str]:
+    """The text between boundaries. Each ends in its newline, unless the file was cut there."""
+    rest, skipping = "", False
+    for piece in pieces:
+        text, start = rest + piece, 0
+        for match in boundary.finditer(text):
+            if not skipping:
+                yield text[start : match.end()]
+            start, skipping = match.end(), False
+        rest = text[start:]
+        if len(rest) > MAX_MESSAGE:
+            flaws[TOO_LONG] += not skipping
+            rest, skipping = rest[-KB:], True
+    if rest and not skipping:
+        yield rest

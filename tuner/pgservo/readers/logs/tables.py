@@ -1,0 +1,70 @@
+"""The formats with named fields: csvlog and jsonlog."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from pgservo.readers.logs.message import Message, Sender
+from pgservo.readers.logs.source import (
+    CUT_AT_END,
+    CUT_AT_START,
+    MAX_MESSAGE,
+    UNKNOWN_LINES,
+    Flaws,
+    entries,
+)
+
+_FIELD = r'(?:"(?:[^"\n]|"")*+"|[^",\n]*+),'
+_CSV_START = rf'"?\d{{4}}-\d\d-\d\d [^,\n]{{8,40}},(?:{_FIELD}){{4}}"?[0-9a-f]+\.[0-9a-f]+"?,'
+CSV_RECORD = re.compile(f"^{_CSV_START}", re.MULTILINE)
+JSON_RECORD = re.compile(r'^\{.*"error_severity": ?"', re.MULTILINE)
+_CSV_BOUNDARY = re.compile(rf"\n(?={_CSV_START})")
+_CSV_COLUMNS = 23
+"""In PostgreSQL 10; later releases add more at the end."""
+_JSON_KEYS = ("error_severity", "message", "timestamp", "detail", "context", "statement")
+
+
+def csv_messages(pieces: Iterable[str], flaws: Flaws) -> Iterator[Message]:
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_MESSAGE))
+    return _messages(entries(pieces, _CSV_BOUNDARY, flaws), _from_csv, flaws)
+
+
+def json_messages(pieces: Iterable[str], flaws: Flaws) -> Iterator[Message]:
+    return _messages(entries(pieces, re.compile(r"\n"), flaws), _from_json, flaws)
+
+
+def _messages(
+    records: Iterable[str], read: Callable[[str], Message | None], flaws: Flaws
+) -> Iterator[Message]:
+    for at, record in enumerate(records):
+        if message := read(record):
+            yield message
+        elif record.strip():
+            cut = CUT_AT_END if not record.endswith("\n") else None if at else CUT_AT_START
+            flaws[cut or UNKNOWN_LINES] += 1
+
+
+def _from_csv(record: str) -> Message | None:
+    try:
+        row = next(csv.reader(io.StringIO(record, newline="")))
+    except csv.Error:
+        return None
+    if len(row) < _CSV_COLUMNS:
+        return None
+    sender = Sender(row[5], row[1] or None, row[2] or None)
+    return Message(row[11], row[13], sender, row[0], row[14], row[18], row[19])
+
+
+def _from_json(record: str) -> Message | None:
+    try:
+        fields = json.loads(record)
+        severity, text, *others = values = [fields.get(key) for key in _JSON_KEYS]
+        names = [fields.get("user"), fields.get("dbname")]
+    except (ValueError, RecursionError, AttributeError):
+        return None
+    if not (severity and text) or not all(v is None or isinstance(v, str) for v in values + names):
+        return None
+    session = fields.get("session_id") or fields.get("pid")
+    return Message(severity, text, Sender(str(session) if session else None, *names), *others)
