@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pgservo.errors import NoConnectionError
-from pgservo.pg.connection import ServerError, Target
+from pgservo.pg.connection import ServerError, Target, connect
 from pgservo.pg.replay import Call, CutOffError, GaveWayError, Replayer
 from tests.support import wait_until
 from tests.support.databases import Database
@@ -188,3 +188,20 @@ def test_rows_are_compared_ignoring_order_and_nothing_else(replayer, one, other,
 def test_values_are_bound_and_all_rows_are_fetched(replayer):
     sql = "SELECT id FROM orders WHERE note <> $1 AND $2::text IS NULL AND note NOT LIKE '%s'"
     assert replayer.time(call(sql, values=["'; DROP TABLE orders; --", None])).rows == 200_000
+
+
+def test_nothing_leaks_through_a_transaction_pooler(pooled):
+    state = "SELECT pg_backend_pid(), current_setting('work_mem'), pg_try_advisory_xact_lock(7)"
+    leaky = call("SELECT set_config('work_mem', '9MB', false), pg_advisory_lock(7)", {"jit": "on"})
+    with connect(Target(pooled)) as other, Replayer(Target(pooled)) as replayer:
+        before = other.rows(state)
+        replayer.time(leaky)
+        with pytest.raises(CutOffError):
+            replayer.time(call("SELECT pg_sleep(60)", {"work_mem": "9MB"}, limit_ms=20))
+        assert other.rows(state) == before
+        assert other.rows("SELECT FROM pg_locks WHERE locktype = 'advisory'") == []
+
+
+def test_a_pool_with_no_connection_for_the_lookout_does_not_hang_the_replay(pooled):
+    with Replayer(Target(pooled)) as replayer, ThreadPoolExecutor() as pool:
+        assert pool.submit(replayer.time, call("SELECT pg_sleep(0.5)")).result(60).rows == 1

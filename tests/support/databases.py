@@ -32,7 +32,7 @@ class Database:
         """Run a statement on a new connection, and return its rows."""
         with psycopg.connect(self.conninfo, autocommit=True) as conn:
             cursor = conn.execute(query, params)
-            return cursor.fetchall() if cursor.description else []
+            return [] if cursor.description is None else cursor.fetchall()
 
     def value(self, query, params=None):
         [(value,)] = self.sql(query, params)

@@ -1,7 +1,6 @@
 """An unaided sweep reaches the patched server's knobs, through their counters."""
 
-import resource
-
+from pgservo.server.account import run_as_server
 from tests.support.databases import Database
 
 PARALLEL = """
@@ -18,7 +17,7 @@ def reasons_for(entry, knob):
 def test_it_tries_queue_batch_spill_and_ramp_and_cites_their_counters(patched_db, sweep):
     # Every row that passes the filter is in a few blocks, so the workers' shares are uneven; and
     # the rows are wide enough to fill a queue.
-    patched_db.sql("CREATE TABLE lopsided AS TABLE orders; ANALYZE lopsided")
+    patched_db.sql("CREATE TABLE lopsided AS SELECT *, note AS pad FROM orders; ANALYZE lopsided")
     sql = "SELECT note, repeat(note, 5000) FROM lopsided WHERE id <= 80"
     [entry] = sweep(
         patched_db, PARALLEL + "SET parallel_leader_participation = off;" + sql
@@ -36,7 +35,7 @@ def test_where_restores_dominate_it_tries_other_joins(patched_db, sweep):
     patched_db.sql("VACUUM ANALYZE pairs")
     sql = (
         "SET enable_hashjoin = off; SET enable_material = off; SET enable_sort = off;"
-        "SET enable_memoize = off; SET cpu_operator_cost = 0;"
+        "SET enable_nestloop = off;"
         "SELECT count(*) FROM pairs a JOIN pairs b USING (key)"
     )
     [entry] = sweep(patched_db, sql, "--budget", "20s").values()
@@ -45,9 +44,11 @@ def test_where_restores_dominate_it_tries_other_joins(patched_db, sweep):
 
 def test_a_shared_memory_error_fails_one_trial_and_not_the_sweep(new_cluster, sweep):
     db = Database(new_cluster("patched", shop=True))
+    db.cluster.restart()  # Nothing is left to write to the large data files.
     # A segment is a file in /dev/shm, so this stops new backends from making a large one.
-    postmaster = int((db.cluster.data / "postmaster.pid").read_text().split()[0])
-    resource.prlimit(postmaster, resource.RLIMIT_FSIZE, (1_500_000, 1_500_000))
+    postmaster = (db.cluster.data / "postmaster.pid").read_text().split()[0]
+    limit = ["prlimit", f"--pid={postmaster}", "--fsize=1500000"]
+    run_as_server(limit, db.cluster.directory).check_returncode()
     [entry] = sweep(db, PARALLEL + "SELECT * FROM orders WHERE id < 40000", "--budget=20s").values()
     assert entry["verdict"] in ("faster", "no_gain")
     assert any("shared memory" in (trial["problem"] or "") for trial in entry["tried"])

@@ -72,7 +72,7 @@ class Connection:
         """Runs SQL of our own. Users' SQL goes through `pg.replay`, never through here."""
         with self.translated(), psycopg.Cursor(self.driver, row_factory=tuple_row) as cursor:
             cursor.execute(sql, params, prepare=False)
-            return cursor.fetchall() if cursor.description else []
+            return [] if cursor.description is None else cursor.fetchall()
 
     def value(self, sql: str, params: Params = None) -> Any:
         """The first column of the first row, or None if there is no row."""

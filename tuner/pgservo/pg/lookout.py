@@ -2,13 +2,16 @@
 
 import time
 
+from psycopg import errors
+from psycopg.pq import ExecStatus
+
 from pgservo.pg.connection import Connection
 
 _LONGEST_STALL_SECONDS = 1.0
 
-_LOOK = """
+_LOOK = b"""
 SELECT EXISTS (SELECT FROM pg_catalog.pg_locks
-               WHERE NOT granted AND %s = ANY (pg_catalog.pg_blocking_pids(pid))),
+               WHERE NOT granted AND $1 = ANY (pg_catalog.pg_blocking_pids(pid))),
        CASE WHEN NOT pg_catalog.pg_is_in_recovery() THEN NULL
             WHEN pg_catalog.pg_is_wal_replay_paused() THEN NULL
             WHEN pg_catalog.current_setting('recovery_min_apply_delay') <> '0' THEN NULL
@@ -19,15 +22,34 @@ SELECT EXISTS (SELECT FROM pg_catalog.pg_locks
 
 
 class Lookout:
+    """It never waits for an answer: that would add to the time being measured, and behind a
+    pooler with no free connection the answer would wait for the watched statement."""
+
     def __init__(self, conn: Connection, pid: int) -> None:
         self._conn = conn
         self._pid = pid
-        self._behind_at: str | None = None
+        self._asked = False
+        self._behind_at: bytes | None = None
         self._behind_since = 0.0
 
     def harm(self) -> str | None:
-        """What the watched session is holding up, if anything."""
-        ((blocking, behind_at),) = self._conn.rows(_LOOK, (self._pid,))
+        """What the watched session was holding up when this was last called, if anything."""
+        pgconn = self._conn.driver.pgconn
+        harm = None
+        with self._conn.translated():
+            pgconn.consume_input()
+            while not pgconn.is_busy():
+                result = pgconn.get_result()
+                if result is None:
+                    pgconn.send_query_params(_LOOK, [str(self._pid).encode()])
+                    self._asked = True
+                elif result.status == ExecStatus.FATAL_ERROR:
+                    raise errors.error_from_result(result, "utf-8")
+                elif self._asked:  # Otherwise it is about an earlier statement.
+                    harm = self._judge(result.get_value(0, 0) == b"t", result.get_value(0, 1))
+        return harm
+
+    def _judge(self, blocking: bool, behind_at: bytes | None) -> str | None:
         if blocking:
             return "another session was waiting for one of its locks"
         now = time.monotonic()
