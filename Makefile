@@ -23,7 +23,7 @@ test: test-servers
 
 # PostgreSQL's isolation, recovery and other long suites, on the patched assertion build.
 test-upstream: test-servers
-	$(BIN)/pytest --numprocesses=2 --verbose tests/server/upstream_suites.py $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --verbose tests/*/upstream_suites.py $(ARGS)
 
 # Built here so that the progress shows. The tests would otherwise build them silently.
 test-servers: .venv/has-dev

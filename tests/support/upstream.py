@@ -8,8 +8,8 @@ from pgservo.server.cluster import Cluster
 from pgservo.server.compile import SUITES
 
 _DRIVERS = {"sql": "regress/pg_regress", "specs": "isolation/pg_isolation_regress"}
-# What `make check` sets, which some expected output relies on.
-_SETTINGS = {"fsync": "off", "max_prepared_transactions": 2}
+# The expected output has prepared transactions, and no query ids even if a library asks for them.
+_SETTINGS = {"fsync": "off", "max_prepared_transactions": 2, "compute_query_id": "regress"}
 
 
 def run_regress(prefix, settings=None, tests=(), suite="src/test/regress"):

@@ -58,8 +58,7 @@ def build_server(
         check_toolchain(tap=False)
         progress("Compiling the extension")
         shutil.copytree(core, result, symlinks=True, copy_function=os.link)
-        if "Makefile" in extension:
-            install_extension(extension, result / "bin" / "pg_config", scratch / "extension")
+        install_extension(extension, result / "bin" / "pg_config", scratch / "extension")
 
     core_key = digest(
         _RECIPE,
