@@ -1,0 +1,58 @@
+-- The workload of `pgservo demo`, on the tables of tpch.sql.
+-- A huge OFFSET does the work of an export without sending the rows to the client.
+
+-- name: suppliers_per_mode
+SELECT l_shipmode, count(DISTINCT l_suppkey)
+FROM lineitem WHERE l_shipdate >= '1997-06-01' GROUP BY 1;
+
+-- name: median_quantity
+SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY l_quantity::float8)
+FROM lineitem WHERE l_comment LIKE '%ly%' AND l_discount > 0.05;
+
+-- name: order_ranks
+SELECT max(r)
+FROM (SELECT rank() OVER (PARTITION BY o_custkey ORDER BY o_totalprice DESC) AS r FROM orders) AS s;
+
+-- name: deep_discounts
+SELECT p_brand, count(*)
+FROM part JOIN lineitem ON l_partkey = p_partkey
+WHERE p_size = 7 AND p_container = 'WRAP JAR'
+  AND l_discount > (SELECT avg(l_discount) FROM lineitem WHERE l_partkey = p_partkey)
+GROUP BY 1 ORDER BY 1;
+
+-- name: sorted_export
+SELECT * FROM orders JOIN customer ON c_custkey = o_custkey
+WHERE o_orderdate >= '1996-01-01' ORDER BY o_orderdate OFFSET 100000000;
+
+-- The planner already gets these two right.
+
+-- name: orders_by_status
+SELECT o_orderstatus, count(*), sum(o_totalprice) FROM orders GROUP BY 1;
+
+-- name: customer_history
+SELECT o_orderdate, sum(l_extendedprice)
+FROM orders JOIN lineitem ON l_orderkey = o_orderkey
+WHERE o_custkey BETWEEN 1000 AND 1100 GROUP BY 1 ORDER BY 1;
+
+-- The last query shows the queue size alone. These lines force its plan, Gather Merge over a
+-- parallel index scan, before and after alike: a sweep never searches what the client sets.
+SET max_parallel_workers_per_gather = 2;
+SET parallel_leader_participation = on;
+SET parallel_setup_cost = 0;
+SET parallel_tuple_cost = 0;
+SET enable_seqscan = off;
+SET enable_bitmapscan = off;
+SET enable_indexscan = on;
+SET enable_sort = off;
+SET enable_hashjoin = off;
+SET enable_nestloop = on;
+SET enable_gathermerge = on;
+SET pgservo.tuple_batch_size = 0;
+SET pgservo.tuple_spill_ratio = 0;
+
+-- name: late_shipments
+SELECT l_shipmode, o_orderpriority
+FROM lineitem JOIN orders ON o_orderkey = l_orderkey
+WHERE l_shipmode IN ('RAIL', 'REG AIR') AND l_commitdate < l_receiptdate AND l_shipdate < l_commitdate
+  AND l_receiptdate >= '1995-01-01' AND l_receiptdate < '1996-01-01'
+ORDER BY l_shipmode OFFSET 100000000;

@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from pgservo.server.account import forget_libpq_environment
+
 pytest_plugins = [
     "tests.support.installs",
     "tests.support.servers",
@@ -23,9 +25,7 @@ NOWHERE = {
 
 
 def pytest_configure():
-    for name in list(os.environ):
-        if name.startswith("PG") and not name.startswith("PGSERVO_"):
-            del os.environ[name]
+    forget_libpq_environment()
     os.environ.update(NOWHERE)
 
 

@@ -4,8 +4,6 @@ import hashlib
 import subprocess
 import sys
 import tarfile
-import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -91,14 +89,6 @@ class Miniature:
     @staticmethod
     def says(prefix):
         return subprocess.check_output([prefix / "bin" / "postgres"], text=True).strip()
-
-
-@pytest.fixture
-def open_directory():
-    """Unlike tmp_path, one that the server's user can reach."""
-    with tempfile.TemporaryDirectory(dir="/tmp") as name:
-        Path(name).chmod(0o755)
-        yield Path(name)
 
 
 @pytest.fixture

@@ -40,13 +40,11 @@ def test_crash_standby_and_promotion(new_cluster):
     assert standby.psql("SELECT pg_is_in_recovery()") == "f"
 
 
-def test_a_failed_start_says_why_and_leaves_nothing(stock_prefix, monkeypatch):
-    with tempfile.TemporaryDirectory(dir="/tmp") as parent:
-        Path(parent).chmod(0o755)
-        monkeypatch.setattr(tempfile, "tempdir", parent)
-        with pytest.raises(Error, match=r"(?s)did not start.*work_mem"):
-            Cluster.create(stock_prefix, {"work_mem": "plenty"})
-        assert not list(Path(parent).iterdir())
+def test_a_failed_start_says_why_and_leaves_nothing(stock_prefix, open_directory, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(open_directory))
+    with pytest.raises(Error, match=r"(?s)did not start.*work_mem"):
+        Cluster.create(stock_prefix, {"work_mem": "plenty"})
+    assert not list(open_directory.iterdir())
 
 
 def test_a_program_that_fails_takes_its_server_with_it(stock_prefix, tmp_path):

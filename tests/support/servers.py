@@ -1,6 +1,8 @@
 """Running servers: one shared of each kind for each pytest worker, and private ones."""
 
+import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -75,3 +77,11 @@ def new_cluster(request):
             return cluster
 
         yield make
+
+
+@pytest.fixture
+def open_directory():
+    """Unlike tmp_path, one that the server's user can reach."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        Path(name).chmod(0o755)
+        yield Path(name)

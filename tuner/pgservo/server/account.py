@@ -2,12 +2,17 @@
 
 import os
 import pwd
+import signal
 import stat
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from pgservo.errors import Error
+
+_SECONDS_TO_END = 5
 
 
 def server_user() -> pwd.struct_passwd | None:
@@ -41,7 +46,37 @@ def hand_over(path: Path) -> None:
 
 def clean_environment() -> dict[str, str]:
     """Our environment without the variables that could point a program at another server."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("PG")}
+    return {name: value for name, value in os.environ.items() if not _is_libpq(name)}
+
+
+def forget_libpq_environment() -> None:
+    """The same for this process. PGHOSTADDR, for one, would win over our socket directory."""
+    for name in list(filter(_is_libpq, os.environ)):
+        del os.environ[name]
+
+
+def _is_libpq(name: str) -> bool:
+    return name.startswith("PG") and not name.startswith("PGSERVO_")
+
+
+@contextmanager
+def process_group(command: Sequence[str | Path], **options: Any) -> Iterator[subprocess.Popen[str]]:
+    """Start a program out of Ctrl-C's reach. If we fail or are interrupted, end all of it.
+
+    The caller can then remove its files with nothing still writing to them.
+    """
+    text: dict[str, Any] = {"encoding": "utf-8", "errors": "replace"}
+    with subprocess.Popen(command, start_new_session=True, **text, **options) as process:
+        try:
+            yield process
+        except BaseException:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGTERM)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_SECONDS_TO_END)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            raise
 
 
 def run_as_server(
@@ -53,17 +88,16 @@ def run_as_server(
     """Run a program as the server's user, and return its status and output."""
     user = server_user()
     home = {"HOME": str(cwd), "USER": user.pw_name, "LOGNAME": user.pw_name} if user else {}
-    return subprocess.run(
+    with process_group(
         command,
         cwd=cwd,
         env=clean_environment() | home | dict(env or {}),
-        input=stdin,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         user=user.pw_uid if user else None,
         group=user.pw_gid if user else None,
         extra_groups=[] if user else None,
-        # Ctrl-C must not reach it: half-run, pg_ctl leaves a server in an unknown state.
-        start_new_session=True,
-    )
+    ) as process:
+        stdout, stderr = process.communicate(stdin)
+    return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)

@@ -129,6 +129,11 @@ class Cluster:
         command: list[str | Path] = [self.program("pg_ctl"), "status", "-D", self.data]
         return run_as_server(command, self.directory).returncode == 0
 
+    @property
+    def pid(self) -> int:
+        """Of the running postmaster."""
+        return int((self.data / "postmaster.pid").read_bytes().split()[0])
+
     def log(self) -> str:
         return self.log_path.read_text("utf-8", "replace") if self.log_path.exists() else ""
 

@@ -2,15 +2,13 @@
 
 import errno
 import os
-import signal
 import subprocess
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from pgservo.errors import Error
-from pgservo.server.account import clean_environment
+from pgservo.server.account import clean_environment, process_group
 
 Progress = Callable[[str], None]
 
@@ -34,27 +32,19 @@ def run_tool(
     """Run to the end, showing `watch` each line. An interrupt ends its children too."""
     env = {name: value for name, value in clean_environment().items() if name not in _FROM_MAKE}
     lines: deque[str] = deque(maxlen=_LINES_KEPT)
-    with subprocess.Popen(
+    with process_group(
         command,
         cwd=cwd,
         env=env | {"LC_ALL": "C"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
         umask=0o022,
-        start_new_session=True,
     ) as process:
-        try:
-            for line in process.stdout or ():
-                lines.append(line)
-                watch(line)
-            process.wait()
-        except BaseException:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            raise
+        for line in process.stdout or ():
+            lines.append(line)
+            watch(line)
+        process.wait()
     output = "".join(lines)
     if process.returncode == 0:
         return output

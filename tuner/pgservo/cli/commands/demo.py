@@ -1,0 +1,60 @@
+"""`pgservo demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pgservo.cli import options, output
+from pgservo.cli.commands.server import Tarball
+from pgservo.cli.signals import stop_as_on_ctrl_c
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    scale: Annotated[
+        float, typer.Option(min=0.001, max=100, help="TPC-H scale factor; 1 takes 1.7 GB.")
+    ] = 1,
+    budget: Annotated[str, typer.Option(help="Time for the sweep.")] = "5m",
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Leave the server running, and say how to connect.")
+    ] = False,
+    prefix: Annotated[
+        Path | None,
+        typer.Option(exists=True, resolve_path=True, help="A server from `pgservo server build`."),
+    ] = None,
+    tarball: Tarball = None,
+    json: options.Json = False,
+) -> None:
+    """Tune queries on a throwaway patched server with TPC-H data, and show before and after.
+
+    Builds the server the first time. It touches no other server, and removes its data at the end.
+    """
+    from pgservo.cli import demo_report
+    from pgservo.drivers.demo import run_demo
+    from pgservo.drivers.demo_server import demo_server, state_path
+    from pgservo.pg.connection import Target
+    from pgservo.server.account import forget_libpq_environment
+    from pgservo.server.build import build_server
+    from pgservo.units import parse_duration
+
+    seconds = parse_duration(budget)
+    if not seconds > 0:
+        raise typer.BadParameter("it must be more than zero.", param_hint="--budget")
+    if not scale > 0:
+        raise typer.BadParameter("it must be a number.", param_hint="--scale")
+    stop_as_on_ctrl_c()
+    forget_libpq_environment()
+    prefix = prefix or build_server(output.note, tarball=tarball)
+    with demo_server(prefix, scale, output.note) as cluster:
+        outcomes = run_demo(Target(cluster.conninfo()), state_path(cluster), seconds, output.note)
+        if json:
+            server = demo_report.kept_json(cluster) if keep else None
+            output.print_json(scale=scale, **demo_report.as_json(outcomes), server=server)
+        else:
+            demo_report.print_results(outcomes)
+        if keep:
+            (output.note if json else print)(demo_report.how_to_connect(cluster))
+            cluster.keep()

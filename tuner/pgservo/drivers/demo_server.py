@@ -1,0 +1,63 @@
+"""The demo's throwaway server: patched, with the extension and TPC-H data."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pgservo.errors import Error
+from pgservo.server.cluster import Cluster, Settings
+from pgservo.server.shell import Progress
+from pgservo.server.tpch import BYTES_PER_SCALE, FAST_LOAD, load_tpch
+from pgservo.units import MB, describe_size
+
+_SMALLEST_BUFFERS = 128 * MB
+# For WAL, index builds and the queries' temporary files.
+_DISK_HEADROOM = 1.3
+_QUERY_SHARED_MEMORY = 256 * MB
+
+_PREWARM = """
+CREATE EXTENSION pg_prewarm;
+SELECT pg_prewarm(oid) FROM pg_class WHERE relnamespace = 'public'::regnamespace;
+DROP EXTENSION pg_prewarm;
+"""
+
+
+@contextmanager
+def demo_server(prefix: Path, scale: float, progress: Progress) -> Iterator[Cluster]:
+    """The data is in the database postgres. Call `keep` on the cluster to leave it running."""
+    with Cluster.create(prefix, _settings(scale), start=False) as cluster:
+        needed = _DISK_HEADROOM * BYTES_PER_SCALE * scale
+        if shutil.disk_usage(cluster.directory).free < needed:
+            raise Error(
+                f"The data needs {describe_size(needed)}, and there is not that much space left "
+                f"in {cluster.directory.parent}.",
+                "Set TMPDIR to another directory, or give a smaller --scale.",
+            )
+        cluster.start()
+        load_tpch(cluster, scale, progress)
+        cluster.psql(f"{_PREWARM} CREATE EXTENSION pgservo; CREATE EXTENSION pg_stat_statements;")
+        yield cluster
+
+
+def state_path(cluster: Cluster) -> Path:
+    """The demo's history goes away with its server, and stays out of the user's own."""
+    return cluster.directory / "state.db"
+
+
+def _settings(scale: float) -> Settings:
+    """Room for the data in memory. The settings that a sweep tunes stay at their defaults."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    buffers = _SMALLEST_BUFFERS + min(BYTES_PER_SCALE * scale, memory / 4)
+    settings: dict[str, object] = {
+        **FAST_LOAD,
+        "shared_preload_libraries": "pg_stat_statements, pgservo",
+        "shared_buffers": f"{buffers // MB:.0f}MB",
+        # Fresh statistics could change a plan between the proof and the final runs.
+        "autovacuum": "off",
+    }
+    # A container's /dev/shm is often too small for parallel queries.
+    if Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free < _QUERY_SHARED_MEMORY:
+        settings["min_dynamic_shared_memory"] = f"{_QUERY_SHARED_MEMORY // MB}MB"
+    return settings
