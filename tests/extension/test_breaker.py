@@ -1,0 +1,97 @@
+"""The error rates and speed of the breaker, on the C code that the server runs."""
+
+import subprocess
+from ctypes import CDLL, POINTER, Structure, byref, c_double, c_int, c_uint64
+from pathlib import Path
+from statistics import NormalDist
+
+import pytest
+
+from tests.support import REPO
+
+RUNS = 2000
+TRIAL, KEPT = 0.5, 0.05
+NEVER = -1
+
+
+class Scenario(Structure):
+    _fields_ = (
+        ("quantiles", POINTER(c_double)),
+        ("sigma", c_double),
+        ("control_share", c_double),
+        ("slowdown", c_double),
+        ("harm_from", c_int),
+        ("executions", c_int),
+        ("spikes", c_int),
+    )
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    source = REPO / "gucs" / "extension"
+    built = tmp_path_factory.mktemp("breaker") / "breaker.so"
+    files = [source / "breaker.c", Path(__file__).with_name("breaker_simulation.c")]
+    flags = ["-O2", "-Wall", "-Werror", "-shared", "-fPIC", f"-I{source}"]
+    subprocess.run(["cc", *flags, *files, "-lm", "-o", built], check=True)
+    library = CDLL(built)
+    library.run_timings.argtypes = (POINTER(Scenario), c_uint64)
+    library.run_cancellations.argtypes = (c_double, c_double, c_int, c_uint64)
+    return library
+
+
+@pytest.fixture(scope="module")
+def simulate(library):
+    size = 2**16
+    quantiles = (c_double * size)(*(NormalDist().inv_cdf((i + 0.5) / size) for i in range(size)))
+
+    def runs(sigma, share, *, slowdown=1, harm_from=0, spikes=False):
+        scenario = Scenario(quantiles, sigma, share, slowdown, harm_from, 20_000, spikes)
+        return [library.run_timings(byref(scenario), seed) for seed in range(RUNS)]
+
+    return runs
+
+
+def tripped(runs):
+    return sum(run != NEVER for run in runs) / len(runs)
+
+
+@pytest.mark.parametrize(
+    ("sigma", "share", "spikes", "limit"),
+    [
+        (0.15, TRIAL, False, 0.005),
+        (1.2, TRIAL, False, 0.005),
+        (0.15, KEPT, False, 0.005),
+        (0.15, TRIAL, True, 0.015),
+        (0.15, KEPT, True, 0.015),
+    ],
+)
+def test_equal_arms_rarely_trip(simulate, sigma, share, spikes, limit):
+    assert tripped(simulate(sigma, share, spikes=spikes)) <= limit
+
+
+@pytest.mark.parametrize(
+    ("sigma", "share", "within"),
+    [
+        (0.15, TRIAL, 6),
+        (0.5, TRIAL, 12),
+        (1.2, TRIAL, 60),
+        (0.15, KEPT, 12),
+        (0.5, KEPT, 24),
+        (1.2, 2 * KEPT, 120),
+    ],
+)
+def test_ten_times_slower_is_stopped_early(simulate, sigma, share, within):
+    runs = simulate(sigma, share, slowdown=10, harm_from=0 if share == TRIAL else 2000)
+    assert sum(0 < run <= within for run in runs) >= 0.95 * RUNS
+
+
+@pytest.mark.parametrize("share", [TRIAL, KEPT])
+def test_cancellations_that_fall_on_either_arm_rarely_trip(library, share):
+    runs = [library.run_cancellations(share, share, 1000, seed) for seed in range(20 * RUNS)]
+    # A fair bet reaches odds of 200 at most once in 200; the margin is three standard errors.
+    assert tripped(runs) <= 0.005 + 0.001
+
+
+@pytest.mark.parametrize(("share", "needed"), [(TRIAL, 9), (KEPT, 115)])
+def test_cancellations_of_the_candidate_alone_trip(library, share, needed):
+    assert library.run_cancellations(share, 0, 1000, 0) == needed
