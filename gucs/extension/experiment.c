@@ -51,7 +51,7 @@ static bool
 is_current(const ServoExperiment *experiment, int64 queryid, const ServoRule *rule)
 {
 	return experiment->dbid == MyDatabaseId && experiment->queryid == queryid &&
-		experiment->rule_version == servo_acting_version(rule);
+		experiment->rule_version == servo_rule_version(rule);
 }
 
 bool

@@ -45,7 +45,7 @@ typedef struct ServoExperiment
 	Oid			dbid;
 	int64		queryid;
 	bool		is_watch;
-	uint32		rule_version;	/* of the acting rule at the start, or 0 */
+	uint32		rule_version;	/* of the rule at the start, or 0 */
 	double		control_share;
 	int			max_concurrent;
 	double		lease_end;		/* by servo_clock(); may be infinite */
@@ -101,9 +101,9 @@ servo_find_experiment(int64 queryid)
 }
 
 static inline uint32
-servo_acting_version(const ServoRule *rule)
+servo_rule_version(const ServoRule *rule)
 {
-	return rule && rule->acts ? rule->version : 0;
+	return rule ? rule->version : 0;
 }
 
 static inline int64

@@ -50,7 +50,7 @@ static bool
 is_superseded(const ServoExperiment *experiment)
 {
 	return experiment->rule_version !=
-		servo_acting_version(servo_find_rule(experiment->queryid));
+		servo_rule_version(servo_find_rule(experiment->queryid));
 }
 
 static bool
@@ -110,7 +110,7 @@ install(ServoExperiment *experiment, const ServoRule *rule)
 				errhint("Revert the rule, or end its watch."));
 
 	experiment->dbid = MyDatabaseId;
-	experiment->rule_version = servo_acting_version(rule);
+	experiment->rule_version = servo_rule_version(rule);
 	experiment->started_at = GetCurrentTimestamp();
 	breaker_init(&experiment->breaker, experiment->is_watch);
 

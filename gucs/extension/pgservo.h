@@ -100,7 +100,8 @@ typedef struct ServoRule
 	bool		acts;			/* kept or pinned */
 	bool		pinned;
 	bool		valid;			/* can this server apply the settings? */
-	uint32		version;		/* hash of all that decides its effect */
+	uint32		version;		/* hash of its state, settings and relations;
+								 * 0 if it neither acts nor is on trial */
 	uint32		plan_version;	/* hash of "plan"; 0 if that is empty */
 	int			nrelations;		/* -1 matches all */
 	Oid		   *relations;

@@ -322,7 +322,11 @@ parse_rule(const StoredRule *stored)
 	rule->version = hash_combine(rule->plan_version, servo_hash_settings(&rule->execute));
 	for (int i = 0; i < rule->nrelations; i++)
 		rule->version = hash_combine(rule->version, rule->relations[i]);
-	rule->version = (rule->version << 2) | (rule->pinned ? 3 : 1);
+	rule->version = hash_combine(rule->version, string_hash(rule->state, NAMEDATALEN)) | 1;
+
+	/* Retiring a rule that was on trial must end the trial. */
+	if (!rule->acts && strcmp(rule->state, "trial") != 0)
+		rule->version = 0;
 
 	MemoryContextSwitchTo(caller);
 	return rule;

@@ -52,6 +52,13 @@ SELECT pgservo._start_trial(:id, '{"work_mem": "9MB"}', NULL, 600, 1) > 0, pgser
 SELECT pg_sleep(0.01), seen(:'probe'), pgservo._renew(:id, 600);
 TABLE status;
 
+-- Retiring or dropping a trial's row stops the draws at once.
+SELECT pgservo._put_rule(:id, '{}', '{"work_mem": "9MB"}', NULL, 'trial', 'try', NULL);
+SELECT pgservo._start_trial(:id, '{"work_mem": "9MB"}', NULL, 600, 1) > 0, seen(:'probe');
+SELECT pgservo._put_rule(:id, '{}', '{"work_mem": "9MB"}', NULL, 'reverted', 'no', NULL), seen(:'probe');
+SELECT pgservo.drop_rule(:id), seen(:'probe');
+TABLE status;
+
 -- Keeping the rule supersedes its trial.
 SELECT pgservo._start_trial(:id, '{"work_mem": "9MB"}', NULL, 600, 1) > 0;
 SELECT pgservo._put_rule(:id, '{"hash_mem_multiplier": 3}', '{"work_mem": "9MB"}', NULL, 'kept', 'won', NULL);
