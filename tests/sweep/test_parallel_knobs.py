@@ -15,10 +15,10 @@ def reasons_for(entry, knob):
 
 
 def test_it_tries_queue_batch_spill_and_ramp_and_cites_their_counters(patched_db, sweep):
-    # Every row that passes the filter is in a few blocks, so the workers' shares are uneven; and
+    # Every row that passes the filter is in the first chunk, so the workers' shares are uneven; and
     # the rows are wide enough to fill a queue.
-    patched_db.sql("CREATE TABLE lopsided AS SELECT *, note AS pad FROM orders; ANALYZE lopsided")
-    sql = "SELECT note, repeat(note, 5000) FROM lopsided WHERE id <= 80"
+    patched_db.sql("CREATE TABLE lopsided WITH (fillfactor = 40) AS TABLE orders; ANALYZE lopsided")
+    sql = "SELECT note, repeat(note, 5000) FROM lopsided WHERE id <= 60"
     [entry] = sweep(
         patched_db, PARALLEL + "SET parallel_leader_participation = off;" + sql
     ).values()
