@@ -9,9 +9,10 @@ from pgservo.readers.sql import tree
 from pgservo.readers.sql.session import Session
 from pgservo.readers.sql.tokens import significant
 from pgservo.readers.statement import Statement, examine
-from pgservo.units import MB, format_size
+from pgservo.units import KB, MB, format_size
 
-MAX_STATEMENT = 1 * MB
+MAX_STATEMENT = 256 * KB
+"""A parse tree can take 300 times the memory of its text."""
 UNREADABLE = "it cannot be parsed"
 _WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE|MERGE)\s", re.IGNORECASE)
 _QUERY = re.compile(r"(?:\s|\(|--.*|/\*[^*]*\*/)*+(?:SELECT|WITH|VALUES|TABLE)\b", re.IGNORECASE)

@@ -45,7 +45,7 @@ def parse_plans(text: str) -> list[Plan]:
     text = _COLOURS.sub("", text).replace("\N{NO-BREAK SPACE}", " ")
     if _LOGGED.search(text) and format_of(text[: 256 * KB]) in ("csvlog", "jsonlog", "syslog"):
         logged = (message.text for message in messages([text + "\n"], Counter()))
-        text = "\n".join(each for each in logged if _LOGGED.match(each))
+        text = "\n".join(each.replace("\n", "\n\t") for each in logged if _LOGGED.match(each))
     lines = [Line(number, each) for number, each in enumerate(text.split("\n"), 1)]
     plans = list(_logged(lines)) if _LOGGED.search(text) else _pasted(lines)
     if not plans:

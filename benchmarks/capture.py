@@ -1,0 +1,119 @@
+"""`pgservo capture` against pgBadger on one real log, and its memory on a log of 1 GB.
+
+Usage: make bench-capture [ARGS=speed|memory]
+"""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.harness import interleave, print_table, progress, ratio, timed
+from pgservo.server.build import build_server
+from pgservo.server.cluster import Cluster
+from pgservo.units import GB, KB, describe_size
+
+PREFIX = "%m [%p] %q%u@%d "
+CAPTURE = [sys.executable, "-m", "pgservo", "capture", "--json"]
+# pgBadger is spared every report that capture has no counterpart of.
+_SPARED = (
+    "hourly",
+    "type",
+    "session",
+    "connection",
+    "lock",
+    "temporary",
+    "checkpoint",
+    "autovacuum",
+)
+PGBADGER = [
+    *("pgbadger", "--quiet", "--jobs=1", "--format=stderr", f"--prefix={PREFIX}", "--nograph"),
+    *("--extension=text", "--outfile=-", *(f"--disable-{report}" for report in _SPARED)),
+]
+
+
+def real_log(path: Path) -> None:
+    """pgbench's reads and writes, with literals and with bind parameters."""
+    settings = {"log_line_prefix": PREFIX, "fsync": "off"}
+    with Cluster.create(build_server(progress, stock=True), settings) as cluster:
+        cluster.run("pgbench", "--initialize", "--quiet")
+        cluster.configure({"log_min_duration_statement": 0})
+        cluster.restart()
+        for protocol in ("simple", "extended", "prepared"):
+            mix = ["--builtin=select-only@9", "--builtin=tpcb-like@1"]
+            cluster.run("pgbench", "-n", "-c4", "-t2000", f"--protocol={protocol}", *mix)
+        path.write_text(cluster.log())
+
+
+def speed(log: Path) -> None:
+    def run(command: list[str]) -> bytes:
+        return subprocess.run([*command, log], check=True, capture_output=True).stdout
+
+    costs = interleave(
+        {"pgBadger": timed(lambda: run(PGBADGER)), "capture": timed(lambda: run(CAPTURE))}, 5, 0
+    )
+    calls = sum(query["calls"] for query in json.loads(run(CAPTURE))["queries"])
+    print_table(
+        ["Log", "Read-only calls", "pgBadger", "capture", "Ratio (95% interval)"],
+        [
+            [
+                describe_size(log.stat().st_size),
+                f"{calls:,}",
+                *(f"{sum(each) / len(each):.1f} s" for each in costs.values()),
+                ratio(costs["pgBadger"], costs["capture"]),
+            ]
+        ],
+    )
+
+
+def hard_log(real: bytes) -> Iterator[bytes]:
+    """The real log, between stretches that fill every cache: new shapes, sessions and values."""
+    chance = random.Random(0)
+    while True:
+        yield real
+        for _ in range(10_000):
+            start = f"2026-03-01 09:30:00.000 UTC [{chance.randrange(10**6)}] app@shop "
+            table, value = chance.randrange(50_000), chance.randbytes(chance.choice([8, 4 * KB]))
+            yield (
+                f"{start}LOG:  duration: {chance.expovariate(1):.3f} ms  execute <unnamed>: "
+                f"SELECT * FROM t{table} WHERE a = $1 AND b = '{value[:500].hex()}'\n"
+                f"{start}DETAIL:  Parameters: $1 = '{value.hex()}'\n"
+            ).encode()
+
+
+def memory(log: Path) -> None:
+    large = log.with_name("large.log")
+    with large.open("wb") as file:
+        for piece in hard_log(log.read_bytes()):
+            file.write(piece)
+            if file.tell() >= GB:
+                break
+    started = time.perf_counter()
+    with subprocess.Popen([*CAPTURE, large], stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        sys.exit("capture failed")
+    seconds = time.perf_counter() - started
+    row = [
+        describe_size(large.stat().st_size),
+        f"{seconds:.0f} s",
+        describe_size(usage.ru_maxrss * KB),
+    ]
+    print_table(["Log", "Time", "Peak resident memory"], [row])
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as directory:
+        log = Path(directory, "postgresql.log")
+        real_log(log)
+        for name in sys.argv[1:] or ["speed", "memory"]:
+            {"speed": speed, "memory": memory}[name](log)
+
+
+if __name__ == "__main__":
+    main()
