@@ -1,4 +1,4 @@
-"""The live verdict's figures in docs/live-statistics.md, from the shipped code. `-s` prints them."""
+"""The verdict's figures in docs/live-statistics.md, from the shipped code. `-s` prints them."""
 
 from collections import defaultdict
 
@@ -8,6 +8,9 @@ import pytest
 from pgservo.decide import live
 from pgservo.records.live import Arms, Sums
 from tests.daemon.noise import RUNS, SIGMAS, log_times
+
+_SCALED = 0.02 * np.arange(1, live.MOST_EXECUTIONS + 1)
+NEAR = 0.99 * np.sqrt((1 + 1 / _SCALED) * (np.log1p(_SCALED) + 2 * np.log(1000)))
 
 
 def near_a_verdict(control, candidate):
@@ -19,7 +22,8 @@ def near_a_verdict(control, candidate):
         )
         z = (a - 1.03 * b) / np.sqrt(var_a + var_b)
     fewer = np.minimum(control[0], candidate[0])
-    near = ((z > 3.8) & (fewer >= 300)) | ((z < -3.8) & (fewer >= 30))
+    bound = NEAR[int(control[0, 0] + candidate[0, 0]) - 1 :][: len(z)]
+    near = ((z > bound) & (fewer >= 300)) | ((z < -bound) & (fewer >= 30))
     near[-1] = True
     return np.flatnonzero(near)
 

@@ -33,9 +33,10 @@ def scaled(sums, factor):
 
 def reverted_at(sums):
     watcher = watch.Watch()
-    for control, rule in sums.transpose(2, 0, 1).tolist():
-        if watcher.harm(total := Arms(Sums(*control), Sums(*rule))):
-            return total.n
+    blocks = np.diff(sums, prepend=0).transpose(2, 0, 1).tolist()
+    for count, (control, rule) in enumerate(blocks, 1):
+        if watcher.harm(Arms(Sums(*control), Sums(*rule))):
+            return count * watch.STEP
     return np.inf
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pgservo.decide.rule_states import may_become
@@ -41,14 +42,29 @@ class RuleChanges:
 
     def put(self, rule: Rule, confirm: Callable[[], str | None] = lambda: None) -> None:
         """Writes a rule. If `confirm` then names a problem, the earlier state is put back."""
-        before = self.check(rule)
+        self._put(self.check(rule), rule, confirm, partial(rules.write, self._conn, rule.queryid))
+
+    def replace(self, earlier: Rule | None, rule: Rule, confirm: Callable[[], str | None]) -> bool:
+        """As `put`, unless the query's rule is no longer `earlier`: someone else had their say."""
+        if rules.read(self._conn, rule.queryid) != earlier:
+            return False
+        self._put(self.check(rule), rule, confirm, partial(rules.swap, self._conn, earlier))
+        return True
+
+    def _put(
+        self,
+        before: Rule | None,
+        rule: Rule,
+        confirm: Callable[[], str | None],
+        write: Callable[[Rule], None],
+    ) -> None:
         summary = f"{rule.state}: {describe({**rule.settings, **rule.execute_settings})}"
         change = Change(
             self._place, "rule", str(rule.queryid), summary, rule.reason, _json(before), _json(rule)
         )
 
         def act() -> None:
-            rules.write(self._conn, rule.queryid, rule)
+            write(rule)
             try:
                 problem = confirm() if self._holds(change) else "the table holds something else"
             except NoConnectionError:

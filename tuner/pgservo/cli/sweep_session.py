@@ -10,6 +10,7 @@ from pgservo.changes.rules import RuleChanges
 from pgservo.cli import output, sweep_report
 from pgservo.drivers.apply import Installation, install, installations
 from pgservo.drivers.sweep import Sweep, SweepOptions
+from pgservo.drivers.transfer import remember_statement
 from pgservo.errors import Error, NoConnectionError, UnsafeError
 from pgservo.knobs import describe
 from pgservo.pg import rules
@@ -135,6 +136,7 @@ def _apply(
                 failure = error
             else:
                 installed.append(each.rule.queryid)
+                remember_statement(state, server.place, each.rule.queryid, each.case.sql)
     if installed:
         undo = " ".join(map(str, installed))
         output.note(f"Installed, and seen to fire on a new connection. Undo: pgservo revert {undo}")

@@ -2,9 +2,11 @@
 
 import math
 from collections import deque
+from itertools import accumulate
 
 from pgservo.records.live import Arms
 
+USUAL_SHARE = 0.05
 STEP = 500
 """Executions between tests."""
 
@@ -18,23 +20,20 @@ def control_share(trial: Arms) -> float:
     """A query whose times vary widely needs more controls to show harm."""
     arm = trial.control
     variance = arm.log_squared / arm.n - (arm.log / arm.n) ** 2 if arm.n else 0
-    return 0.1 if variance > _NOISY_SIGMA**2 else 0.05
+    return 0.1 if variance > _NOISY_SIGMA**2 else USUAL_SHARE
 
 
 class Watch:
-    """Give it the sums since the rule was kept, as often as they can be had."""
+    """Give it each block of `STEP` executions, in order."""
 
     def __init__(self) -> None:
-        self._marks = deque([Arms()], maxlen=_WINDOWS[-1] // STEP + 1)
+        self._blocks: deque[Arms] = deque(maxlen=_WINDOWS[-1] // STEP)
 
-    def harm(self, total: Arms) -> Arms | None:
+    def harm(self, block: Arms) -> Arms | None:
         """The recent executions in which the rule was slower than control, if there are any."""
-        if total.n - self._marks[-1].n < STEP:
-            return None
-        self._marks.append(total)
-        for size in _WINDOWS:
-            start = next((m for m in reversed(self._marks) if total.n - m.n >= size), None)
-            if start is not None and _slower(window := total.minus(start)):
+        self._blocks.appendleft(block)
+        for count, window in enumerate(accumulate(self._blocks, Arms.plus), 1):
+            if count * STEP in _WINDOWS and _slower(window):
                 return window
         return None
 

@@ -44,10 +44,10 @@ def installations(tunings: Sequence[Tuning], subjects: Mapping[str, Subject]) ->
 
 def install(target: Target, changes: RuleChanges, installation: Installation) -> None:
     """Raises an Error, and leaves the earlier state, unless the rule is seen to fire."""
-    changes.put(installation.rule, lambda: _why_not_firing(target, installation))
+    changes.put(installation.rule, lambda: why_not_firing(target, installation))
 
 
-def _why_not_firing(target: Target, installation: Installation) -> str | None:
+def why_not_firing(target: Target, installation: Installation) -> str | None:
     subject, case, rule = installation.subject, installation.case, installation.rule
     call = subject.call(rule.settings, case)
     defaults = {n: v for n, v in subject.defaults.items() if n not in rule.settings}

@@ -19,7 +19,8 @@ from pgservo.records.tuning import Verdict
 from pgservo.records.workload import Query, Sample
 
 _READ_ONLY_VIOLATION = "25006"
-_DATA_EXCEPTION = "22"
+# Data exceptions, and the classes in which functions raise errors of their own.
+_MAY_QUOTE_VALUES = ("22", "23", "2F", "38", "39", "P0", "XX")
 
 # A string literal, to be passed over, or a call as EXPLAIN writes one.
 _NAME = r'"(?:[^"]|"")+"|[a-z_][a-z0-9_$]*'
@@ -45,7 +46,7 @@ def outcome(error: Error, query: Query) -> tuple[Verdict, str]:
 
 def safe_cause(error: Error, query: Query) -> str:
     """The server's message, unless it may quote a parameter, which can be personal data."""
-    if isinstance(error, ServerError) and query.samples and error.sqlstate[:2] == _DATA_EXCEPTION:
+    if isinstance(error, ServerError) and query.samples and error.sqlstate[:2] in _MAY_QUOTE_VALUES:
         return f"the server refused one of its values (SQLSTATE {error.sqlstate})"
     return error.cause
 

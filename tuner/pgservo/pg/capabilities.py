@@ -42,6 +42,22 @@ def type_oids(conn: Connection, names: Sequence[str]) -> tuple[int, ...]:
     return tuple(conn.value("SELECT %s::text[]::regtype[]::oid[]", (list(names),)))
 
 
+def type_names(conn: Connection, oids: Sequence[int]) -> tuple[str, ...]:
+    """The reverse of `type_oids`. A type that is left to the server, 0, is `-`."""
+    return tuple(conn.value("SELECT %s::oid[]::regtype[]::text[]", (list(oids),)))
+
+
+def path_to(conn: Connection, relations: Sequence[str]) -> str:
+    """A search_path with these relations' schemas before the session's own."""
+    path: str = conn.value(
+        "SELECT concat_ws(', ', string_agg(DISTINCT relnamespace::regnamespace::text, ', '),"
+        " nullif(pg_catalog.current_setting('search_path'), ''))"
+        " FROM pg_catalog.pg_class WHERE oid = ANY (%s::text[]::regclass[])",
+        (list(relations),),
+    )
+    return path
+
+
 def calls_by_queryid(conn: Connection) -> dict[int, int]:
     """Top-level calls in this database, as far as pg_stat_statements will tell this role."""
     schema = conn.value(

@@ -70,7 +70,9 @@ class Run:
 class Replayer:
     """A session that only ever runs short read-only transactions, and rolls each one back."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, interrupt: Callable[[], None] = lambda: None) -> None:
+        """`interrupt` is called before and during each statement, and may raise to stop it."""
+        self._interrupt = interrupt
         self._target = target
         self._conn = connect(target)
         self._watcher: Connection | None = None
@@ -150,6 +152,7 @@ class Replayer:
     def _retrying(self, work: Callable[[], T]) -> T:
         """Runs `work` in a transaction of its own, and again if something else got in its way."""
         for attempt in range(_ATTEMPTS):
+            self._interrupt()
             try:
                 with self._transaction():
                     return work()
@@ -178,6 +181,7 @@ class Replayer:
             self._clean_up()
 
     def _tick(self) -> None:
+        self._interrupt()
         self._watcher = self._watcher or connect(self._target)
         self._lookout = self._lookout or Lookout(self._watcher, self._pid)
         if harm := self._lookout.harm():

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pgservo.errors import Error, UnsafeError
@@ -113,8 +114,40 @@ def write(conn: Connection, queryid: int, rule: Rule | None) -> None:
         )
 
 
+def as_written(conn: Connection, rule: Rule) -> Rule:
+    """The rule as the table would hold it. Raises ServerError if the server would refuse it."""
+    settings, execute = (
+        {name.lower(): value for name, value in each.items()}
+        for each in (rule.settings, rule.execute_settings)
+    )
+    conn.rows(
+        "SELECT pgservo._check_settings(%s::jsonb, %s::jsonb)",
+        (json.dumps(settings), json.dumps(execute)),
+    )
+    names = conn.rows(
+        "SELECT (pg_catalog.pg_identify_object('pg_catalog.pg_class'::regclass, r, 0)).identity"
+        " FROM pg_catalog.unnest(%s::text[]::regclass[]) AS r ORDER BY 1",
+        (list(rule.relations or ()),),
+    )
+    relations = None if rule.relations is None else tuple(name for (name,) in names)
+    return replace(rule, settings=settings, execute_settings=execute, relations=relations)
+
+
+def swap(conn: Connection, earlier: Rule | None, rule: Rule) -> None:
+    """Writes the rule only over `earlier`. The isolation level catches a concurrent writer."""
+    with conn.transaction():
+        conn.rows("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        if read(conn, rule.queryid) != earlier:
+            raise Error(f"Someone else changed the rule for query {rule.queryid} meanwhile.")
+        write(conn, rule.queryid, rule)
+
+
 def paused(conn: Connection) -> bool:
     return bool(conn.value("SELECT pgservo.paused()"))
+
+
+def switched_off(conn: Connection, server: Server) -> bool:
+    return paused(conn) or server.settings["pgservo.enabled"].value == "off"
 
 
 def set_paused(conn: Connection, pause: bool) -> None:

@@ -45,8 +45,8 @@ def read(conn: Connection, every_database: bool = False) -> Snapshot:
     return Snapshot(visible, hidden=len(rows) - len(visible))
 
 
-def texts(conn: Connection, queryids: Iterable[int]) -> dict[int, str]:
-    """Statements of this database. A text can hold constants: show it, never log or store it."""
+def texts(conn: Connection, queryids: Iterable[int] | None) -> dict[int, str]:
+    """Of this database; None asks for all. A text can hold constants: never log or store it."""
     schema, _ = _installed(conn)
     # As bytes, because a SQL_ASCII database holds whatever its clients sent.
     rows = conn.rows(
@@ -55,9 +55,10 @@ def texts(conn: Connection, queryids: Iterable[int]) -> dict[int, str]:
                pg_catalog.convert_to(left(query, {_LONGEST_TEXT}), CASE getdatabaseencoding()
                                      WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END)
         FROM {schema}.pg_stat_statements(true)
-        WHERE {_HERE} AND queryid = ANY (%s::bigint[]) AND query IS NOT NULL
+        WHERE {_HERE} AND coalesce(queryid = ANY (%s::bigint[]), true)
+          AND queryid IS NOT NULL AND query IS NOT NULL
         """,
-        (list(queryids),),
+        (None if queryids is None else list(queryids),),
     )
     return {queryid: text.decode(errors="replace") for queryid, text in rows}
 

@@ -1,6 +1,11 @@
 """What the extension has measured on live traffic."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from operator import add
+from typing import Literal, NamedTuple
+
+from pgservo.records.rule import Rule, RuleState
 
 
 class Sums(NamedTuple):
@@ -12,8 +17,8 @@ class Sums(NamedTuple):
     log: float = 0.0
     log_squared: float = 0.0
 
-    def minus(self, other: "Sums") -> "Sums":
-        return Sums._make(a - b for a, b in zip(self, other, strict=True))
+    def plus(self, other: "Sums") -> "Sums":
+        return Sums._make(map(add, self, other))
 
 
 class Arms(NamedTuple):
@@ -24,5 +29,38 @@ class Arms(NamedTuple):
     def n(self) -> int:
         return self.control.n + self.candidate.n
 
-    def minus(self, other: "Arms") -> "Arms":
-        return Arms(self.control.minus(other.control), self.candidate.minus(other.candidate))
+    def plus(self, other: "Arms") -> "Arms":
+        return Arms(self.control.plus(other.control), self.candidate.plus(other.candidate))
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A trial, or the watch on a kept rule. It lives in the server's memory."""
+
+    generation: int
+    """Never repeats, even after a restart."""
+    kind: Literal["trial", "watch"]
+    settings: Mapping[str, str]
+    status: Literal["running", "tripped", "expired"]
+    trip_reason: str | None
+    arms: Arms
+
+    def is_for(self, rule: Rule) -> bool:
+        if rule.state is RuleState.TRIAL:
+            return self.kind == "trial" and self.settings == rule.execute_settings
+        return self.kind == "watch" and rule.state is RuleState.KEPT
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """How a query ran lately."""
+
+    relations: tuple[str, ...]
+    read_only: bool
+    workers: int
+    hashes: int
+    """Hash tables in its plan, each counted once for every process that builds it."""
+    buffers: int
+    """Sorts and tuple stores, likewise."""
+    counters: Mapping[str, float] = field(default_factory=dict)
+    """For a mean execution, named as the columns of `pgservo.stat_queries`."""

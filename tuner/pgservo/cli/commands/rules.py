@@ -1,10 +1,17 @@
 """`pgservo rules`."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
 from pgservo.cli import options, output
 
-app = typer.Typer(name="rules", help="Review the per-query rules.", no_args_is_help=True)
+app = typer.Typer(
+    name="rules",
+    help="Review the per-query rules, and move them between servers.",
+    no_args_is_help=True,
+)
 
 
 @app.command("list")
@@ -47,3 +54,99 @@ def list_rules(
                 for rule in found
             ),
         )
+
+
+@app.command(context_settings=options.TAKES_QUERY_IDS)
+def approve(
+    query: Annotated[str, typer.Argument(help='A query id from "pgservo status".')],
+    dbname: options.Dbname = None,
+    host: options.Host = None,
+    port: options.Port = None,
+    username: options.Username = None,
+    state: options.State = None,
+    json: options.Json = False,
+    dry_run: options.DryRun = False,
+    yes: options.Yes = False,
+) -> None:
+    """Let one of the daemon's proposals go to trial. It is kept only if it wins."""
+    from pgservo.drivers import approve
+    from pgservo.knobs import describe
+    from pgservo.pg.capabilities import inspect
+    from pgservo.pg.connection import Target, connect
+    from pgservo.pg.presence import holder
+    from pgservo.store.state import State
+
+    with connect(Target.from_options(dbname, host, port, username)) as conn, State(state) as opened:
+        server = inspect(conn)
+        proposal = approve.find_proposal(conn, server, opened, query)
+        output.note(f"{query}: {describe(proposal.settings)}. {' '.join(proposal.reasons)}")
+        if approved := not dry_run and output.consent("Try it?", yes):
+            approve.approve(server, opened, proposal)
+        when = "in the daemon's next free turn" if holder(conn) else "once a daemon is running"
+    if json:
+        output.print_json(queryid=query, settings=dict(proposal.settings), approved=approved)
+    else:
+        print(f"Approved. Its trial starts {when}." if approved else "Nothing was changed.")
+
+
+@app.command()
+def export(
+    dbname: options.Dbname = None,
+    host: options.Host = None,
+    port: options.Port = None,
+    username: options.Username = None,
+    state: options.State = None,
+    json: options.Json = False,
+) -> None:
+    """Print the rules in force as YAML, to review and to import on another server."""
+    from pgservo.drivers.transfer import export_rules
+    from pgservo.pg.connection import Target
+    from pgservo.readers.yaml_file import dump_yaml
+
+    document = export_rules(Target.from_options(dbname, host, port, username), state, output.note)
+    entries = [entry.model_dump(mode="json", exclude_defaults=True) for entry in document.rules]
+    if json:
+        output.print_json(rules=entries)
+    else:
+        print(dump_yaml({"version": document.version, "rules": entries}), end="")
+
+
+@app.command("import")
+def import_rules(
+    file: Annotated[Path, typer.Argument(help='From "pgservo rules export"; - is stdin.')],
+    dbname: options.Dbname = None,
+    host: options.Host = None,
+    port: options.Port = None,
+    username: options.Username = None,
+    state: options.State = None,
+    json: options.Json = False,
+    dry_run: options.DryRun = False,
+    yes: options.Yes = False,
+) -> None:
+    """Install exported rules, under the ids that their queries have on this server.
+
+    Nothing is installed unless every rule in the file fits.
+    """
+    from pgservo.drivers.transfer import install_rules, plan_import
+    from pgservo.knobs import describe
+    from pgservo.pg.connection import Target
+    from pgservo.readers.rules_file import RulesFile
+    from pgservo.readers.yaml_file import read_yaml
+
+    target = Target.from_options(dbname, host, port, username)
+    planned = plan_import(target, read_yaml(file, RulesFile), output.note)
+    for each in planned:
+        old, new = (
+            describe({**rule.settings, **rule.execute_settings}) if rule else "no rule"
+            for rule in (each.replaces, each.rule)
+        )
+        output.note(f"{each.rule.evidence['name']} ({each.rule.queryid}): {old} -> {new}")
+    installed = []
+    if planned and not dry_run and output.consent("Install?", yes):
+        install_rules(target, state, planned)
+        installed = [str(each.rule.queryid) for each in planned]
+    if json:
+        output.print_json(imported=installed)
+    else:
+        undo = f"Imported. Undo: pgservo revert {' '.join(installed)}"
+        print(undo if installed else "Nothing was changed.")

@@ -11,4 +11,6 @@ def guess(source: str, site: Site, promise: float, settings: Settings, reason: s
 
 def about(site: Site) -> str:
     """The node's row count, marked where it is only an estimate."""
+    if site.node.rows is None and site.node.estimated_rows is None:
+        return "rows"
     return f"{'' if site.node.loops is not None else 'an estimated '}{site.rows:,.0f} rows"

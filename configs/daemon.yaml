@@ -1,0 +1,32 @@
+# An example for "pgservo run --config". Every key is optional; docs/config.md lists them all.
+# Check a change with "pgservo run --config FILE --check", then send the daemon SIGHUP.
+# The server is named as for psql: -d, -h, -p, -U, the PG* variables, or a service.
+version: 1
+
+mode: advise          # auto tries and keeps rules with no one's approval
+replay: off           # on samples statements with their values, and runs them again
+databases: [shop]
+
+budget:
+  memory: 256MB       # extra, for one execution
+  trials: 2           # at once, in each database
+  candidate_runs: 2   # of one trial at once
+
+timezone: UTC
+windows:              # for trials and replays; kept rules act at all times
+  - {start: 22:30, end: 05:00}
+  - {start: 00:00, end: 24:00, days: [sat, sun]}
+
+leave_alone:
+  queries: []         # ids, as "pgservo status" shows them
+  roles: [backup]
+  applications: [pg_dump, billing]
+
+history: 90d
+
+metrics:
+  address: 127.0.0.1
+  port: 9752
+
+log:
+  format: json

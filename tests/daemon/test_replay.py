@@ -1,0 +1,79 @@
+"""`--replay`: settings that change the plan, proved on the server's samples of live calls."""
+
+import pytest
+
+from tests.daemon.rig import SECRET
+from tests.support import wait_until
+from tests.support.queries import misjudged
+
+JOIN = misjudged(600).replace("%", "%%") + " WHERE a.note <> %s"
+REPLAY = {"replay": True, "budget": {"replay_time": "40s", "replay_share": 1}}
+
+
+def until(rig, condition, query=JOIN, app=None):
+    def turn():
+        (app or rig.app).execute(query, (SECRET,), prepare=False)
+        rig.daemon.cycle()
+        return condition()
+
+    try:
+        return wait_until(turn, timeout=120)
+    except AssertionError as error:
+        pytest.fail(f"{error}\n{rig.events}")
+
+
+def test_a_plan_rule_is_proved_approved_proved_again_and_retired(rig, cli):
+    rig.db.sql(f"ALTER DATABASE {rig.db.name} RESET work_mem")
+    app = rig.db.connect(user=rig.db.new_role("IN ROLE pg_read_all_data"))
+    rig.start(mode="advise", **REPLAY)
+    until(rig, lambda: rig.said("proposal"), app=app)
+    [proposal] = cli.json("status", db=rig.db)["proposals"]
+    assert (proposal["evidence"], rig.rule()) == ("measured", None)
+
+    cli("rules", "approve", proposal["queryid"], "--yes", db=rig.db)
+    rule = until(rig, rig.rule, app=app)
+    assert (rule["state"], rule["settings"]) == ("kept", proposal["settings"])
+    assert rule["evidence"]["speedup"] > 2
+    turns = iter(range(4, -1, -1))
+    until(rig, lambda: not next(turns), app=app)
+    assert rig.rule()["last_matched"]
+
+    rig.db.sql("DELETE FROM orders WHERE id > 1; ALTER TABLE orders DROP CONSTRAINT orders_pkey")
+    rig.db.sql("VACUUM FULL ANALYZE orders")
+    until(rig, lambda: rig.rule()["state"] == "stale", app=app)
+    assert "did not prove it again" in rig.rule()["reason"]
+    assert SECRET not in f"{rig.events}{rig.state_file.read_text('latin-1')}"
+
+
+def test_nothing_is_sampled_without_consent(rig):
+    rig.start().cycles(3)
+    assert rig.db.value("SELECT count(*) FROM pgservo._samples()") == 0
+    assert rig.db.value("SELECT count(*) FROM pgservo._observations()") == 1
+
+
+def test_stopping_cancels_a_replay(rig):
+    rig.db.sql("""
+        CREATE FUNCTION slow_in_replay(text) RETURNS void STABLE LANGUAGE sql AS $$
+        SELECT pg_sleep(CASE current_setting('application_name') WHEN 'pgservo' THEN 600 ELSE 0 END)
+        $$ SET jit = off""")
+    sleepers = (
+        "SELECT count(*) FROM pg_stat_activity"
+        " WHERE wait_event = 'PgSleep' AND datname = current_database()"
+    )
+    rig.start(replay=True)
+    until(rig, lambda: rig.db.value(sleepers), "SELECT slow_in_replay(%s) FROM customers LIMIT 1")
+    rig.stop()
+    assert rig.db.value(sleepers) == 0
+
+
+def test_an_error_that_quotes_a_value_is_not_passed_on(rig):
+    rig.db.sql("""
+        CREATE FUNCTION tell(name text) RETURNS void STABLE LANGUAGE plpgsql AS $$BEGIN
+        IF current_setting('application_name') = 'pgservo' THEN RAISE 'no such %', name; END IF;
+        END$$""")
+    rig.start(**REPLAY)
+    [outcome] = until(
+        rig, lambda: rig.said("replay_ended"), "SELECT tell(%s) FROM products LIMIT 1"
+    )
+    assert "P0001" in outcome
+    assert SECRET not in f"{rig.events}{rig.state_file.read_text('latin-1')}"

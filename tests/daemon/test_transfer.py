@@ -1,0 +1,112 @@
+"""`rules export` and `rules import`."""
+
+from datetime import date
+from pathlib import Path
+
+import pytest
+
+from tests.support.databases import Database
+from tests.support.queries import misjudged
+
+VERSION_1 = Path(__file__).parent / "data" / "rules-v1.yaml"
+BY_CITY = "SELECT current_setting('work_mem') FROM customers WHERE city = %s LIMIT 1"
+IN_STOCK = "SELECT current_setting('work_mem') FROM products WHERE stock > 2"
+
+# A function's OID is part of the id, so each of these has another id in another database.
+SHOW = "SELECT shown('work_mem') FROM"
+QUERIES = [
+    (f"{SHOW} orders WHERE total > 777 AND note <> 'Private' /* by Private */ LIMIT 1", None),
+    (f"{SHOW} orders WHERE total < 777.5 AND id IN (777, 778, 779) ORDER BY 1", None),
+    (f"{SHOW} orders WHERE placed > date '2024-07-07' - interval '777 days' LIMIT 1", None),
+    (f"{SHOW} orders WHERE extract(year FROM placed) <> -777 AND true LIMIT 1", None),
+    (
+        f"{SHOW} orders WHERE id = %s AND note <> %s AND placed <> %s",
+        (777, "Private", date.today()),
+    ),
+    (f"{SHOW} orders WHERE id = %s AND note <> %s AND placed <> %s", (77700, "", date.today())),
+]
+
+
+@pytest.fixture
+def production(extension_db):
+    """Another database, in which the same objects have other OIDs."""
+    other = Database(extension_db.cluster, f"{extension_db.name}_production")
+    extension_db.sql(f"CREATE DATABASE {other.name}")
+    other.sql("""
+        CREATE EXTENSION pgservo;
+        CREATE TABLE orders AS SELECT i AS id, 777.0::numeric(8, 2) + i % 2 AS total,
+            'n'::text AS note, date '2025-01-01' AS placed FROM unnest('{777,778,77700}'::int[]) i
+        """)
+    yield other
+    extension_db.sql(f"DROP DATABASE {other.name} WITH (FORCE)")
+
+
+def ids(db):
+    return {queryid for (queryid,) in db.sql("SELECT queryid FROM pgservo.rules")}
+
+
+def test_rules_fire_on_a_server_that_never_saw_their_queries(extension_db, production, cli):
+    for db in (extension_db, production):
+        db.sql("CREATE FUNCTION shown(text) RETURNS text STABLE RETURN current_setting($1)")
+    for query, values in QUERIES:
+        extension_db.sql(query, values)
+    extension_db.sql("""
+        SELECT pgservo.set_rule(queryid, '{"work_mem": "9MB"}', relations => '{orders}')
+        FROM pg_stat_statements JOIN pg_database ON oid = dbid
+        WHERE datname = current_database() AND query LIKE 'SELECT shown%'""")
+    exported = cli("rules", "export", db=extension_db)
+    assert exported.stderr == ""
+    text = "\n".join(line for line in exported.stdout.splitlines() if "name:" not in line)
+    assert not any(value in text for value in ("777", "Private", "2024"))
+
+    arguments = ("rules", "import", "-")
+    dry = cli(*arguments, "--dry-run", stdin=exported.stdout, db=production)
+    assert ("no rule -> work_mem=9MB" in dry.stderr, ids(production)) == (True, set())
+    cli(*arguments, "--yes", stdin=exported.stdout, db=production)
+    assert len(ids(production) - ids(extension_db)) == len(QUERIES)
+    for query, values in QUERIES:
+        assert production.sql(query, values)[0] == ("9MB",), query
+    assert cli.json(*arguments, "--yes", stdin=exported.stdout, db=production)["imported"] == []
+
+
+def test_a_swept_rule_is_exported_though_no_application_ran_it(
+    extension_db, production, cli, tmp_path
+):
+    (tmp_path / "q.sql").write_text(f"-- name: pairs\n{misjudged(777)};")
+    cli("sweep", "q.sql", "--budget", "30s", "--apply", "--yes", db=extension_db)
+    exported = cli("rules", "export", db=extension_db).stdout
+    assert "id <= 777" not in exported
+    cli("rules", "import", "-", "--yes", stdin=exported, db=production)
+    [(plan,)] = production.sql(f"EXPLAIN (SERVO, FORMAT JSON) {misjudged(5)}")
+    assert plan[0]["Servo"]["Rule"] == "applied"
+
+
+def test_version_1_files_are_read_and_need_every_rule_to_fit(extension_db, cli):
+    db, arguments = extension_db, ("rules", "import", VERSION_1, "--yes")
+    assert "Rule -4100: It has no specimen" in cli(*arguments, db=db, code=2).stderr
+    assert ids(db) == set()
+    db.sql(IN_STOCK)
+    cli(*arguments, db=db)
+    assert (db.value(BY_CITY, ["Oslo"]), db.sql(IN_STOCK)[0]) == ("9MB", ("10MB",))
+    assert len(cli.json("history")["changes"]) == 2
+
+    changed = VERSION_1.read_text().replace("10MB", "11MB")
+    refusal = cli("rules", "import", "-", "--yes", stdin=changed, db=db, code=4)
+    assert "pinned" in refusal.stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("work_mem: 9MB", "search_path: evil", "search_path"),
+        ("public.customers", "public.gone", '"public.gone" does not exist'),
+        ("LIMIT 3", "LIMIT 3; DROP TABLE orders", "not one query"),
+        ("city = $1 LIMIT 3", "town = $1", "cannot be planned"),
+        ("state: kept", "state: trial", "line 4"),
+    ],
+)
+def test_a_rule_that_does_not_fit_is_named(extension_db, cli, old, new, message):
+    text = VERSION_1.read_text().replace(old, new)
+    failure = cli("rules", "import", "-", "--yes", stdin=text, db=extension_db, code=2)
+    assert message in failure.stderr
+    assert ids(extension_db) == set()

@@ -1,0 +1,153 @@
+"""`pgservo status`, for a person and as JSON."""
+
+import re
+from typing import Any
+
+from pgservo.cli import output
+from pgservo.decide import live
+from pgservo.drivers.status import Status
+from pgservo.knobs import describe
+from pgservo.records.daemon import Proposal
+from pgservo.records.rule import Rule, RuleState
+from pgservo.units import describe_duration
+
+_LONGEST_TEXT = 100
+_NOT_DRAWING = {
+    "tripped": "stopped by the breaker",
+    "expired": "suspended: its lease ran out",
+    None: "waiting for the daemon",
+}
+
+
+def print_json(status: Status) -> None:
+    heartbeat = status.heartbeat
+    output.print_json(
+        database=status.server.place.database,
+        tier=status.server.tier,
+        standby=status.server.standby,
+        paused=status.paused,
+        daemon={
+            "running": status.daemon_pid is not None,
+            "mode": heartbeat and heartbeat.mode,
+            "replay": heartbeat and heartbeat.replay,
+            "problems": heartbeat.problems if heartbeat else [],
+        },
+        saved_ms=sum(status.saved_ms.values()),
+        rules=[_rule_json(status, rule) for rule in status.rules if rule.in_force],
+        trials=[_trial_json(status, rule) for rule in status.rules if not rule.in_force],
+        proposals=[_proposal_json(status, proposal) for proposal in status.proposals],
+    )
+
+
+def print_text(status: Status) -> None:
+    server, heartbeat = status.server, status.heartbeat
+    role = "standby" if server.standby else "primary"
+    print(f'Database "{server.place.database}" on {server.place.node}: {role}, {server.tier} tier.')
+    mode = f" in {heartbeat.mode} mode. {heartbeat.summary}" if heartbeat else "."
+    print(f"The daemon is running{mode}" if status.daemon_pid else "No daemon is running.")
+    for problem in heartbeat.problems if heartbeat else ():
+        print(f"Problem: {problem}")
+    if status.paused:
+        print(
+            "Every rule and trial is switched off on this node (pgservo resume, pgservo.enabled)."
+        )
+    if status.saved_ms:
+        print(f"Time saved, as measured against control: {_saved(sum(status.saved_ms.values()))}.")
+    rows = [
+        (rule.queryid, rule.state.value, _about_rule(status, rule)) for rule in status.rules
+    ] + [
+        (p.queryid, "approved" if p.queryid in status.approved else "proposed", _about(status, p))
+        for p in status.proposals
+    ]
+    if not rows:
+        print("Nothing is in force, on trial or proposed.")
+        return
+    print()
+    output.print_table(
+        ("Query id", "State", "Query, settings and evidence"),
+        (
+            (str(queryid), state, "\n".join(filter(None, (_text(status, queryid), *lines))))
+            for queryid, state, lines in rows
+        ),
+    )
+
+
+def _about_rule(status: Status, rule: Rule) -> list[str | None]:
+    experiment, arms = status.experiment(rule), status.arms(rule)
+    running = experiment.status if experiment else None
+    gain = f"{speedup:.2f}x" if (speedup := live.speedup(arms)) else None
+    if rule.state is RuleState.TRIAL:
+        facts = [
+            f"about {status.progress(rule):.0%} done",
+            f"{arms.n:,} executions",
+            gain and f"{gain} so far",
+            _NOT_DRAWING.get(running),
+        ]
+    else:
+        saved, share = status.saved_ms.get(rule.queryid), status.coverage.get(rule.queryid, 1)
+        facts = [
+            "suspended by the breaker" if running == "tripped" else None,
+            gain and f"{gain} against {arms.control.n:,} controls",
+            f"saved {_saved(saved)}" if saved is not None else "saving not measured",
+            f"covers {share:.0%} of the calls with this text" if share < 1 else None,
+            f"last matched {rule.last_matched}" if rule.last_matched else "no match since start-up",
+        ]
+    settings = describe({**rule.settings, **rule.execute_settings})
+    return [settings, "; ".join(filter(None, facts)), rule.reason]
+
+
+def _about(status: Status, proposal: Proposal) -> list[str | None]:
+    waiting = proposal.queryid in status.approved
+    approve = None if waiting else f"To try it: pgservo rules approve {proposal.queryid}"
+    return [describe(proposal.settings), " ".join(proposal.reasons), proposal.obstacle or approve]
+
+
+def _text(status: Status, queryid: int) -> str:
+    # Any client can put a terminal's escape codes in a statement.
+    text = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", status.texts.get(queryid, ""))
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}..."
+
+
+def _saved(ms: float) -> str:
+    return ("-" if ms < 0 else "") + describe_duration(abs(ms) / 1000)
+
+
+def _common_json(status: Status, rule: Rule) -> dict[str, Any]:
+    experiment, arms = status.experiment(rule), status.arms(rule)
+    return {
+        "queryid": str(rule.queryid),
+        "query": status.texts.get(rule.queryid),
+        "state": rule.state,
+        "settings": dict(rule.settings),
+        "execute_settings": dict(rule.execute_settings),
+        "reason": rule.reason,
+        "experiment": experiment and experiment.status,
+        "control_calls": arms.control.n,
+        "candidate_calls": arms.candidate.n,
+        "speedup": live.speedup(arms),
+    }
+
+
+def _rule_json(status: Status, rule: Rule) -> dict[str, Any]:
+    return _common_json(status, rule) | {
+        "saved_ms": status.saved_ms.get(rule.queryid),
+        "coverage": status.coverage.get(rule.queryid),
+        "last_matched": rule.last_matched,
+    }
+
+
+def _trial_json(status: Status, rule: Rule) -> dict[str, Any]:
+    return _common_json(status, rule) | {"progress": status.progress(rule)}
+
+
+def _proposal_json(status: Status, proposal: Proposal) -> dict[str, Any]:
+    return {
+        "queryid": str(proposal.queryid),
+        "query": status.texts.get(proposal.queryid),
+        "settings": dict(proposal.settings),
+        "reasons": proposal.reasons,
+        "evidence": proposal.evidence,
+        "speedup": proposal.speedup,
+        "obstacle": proposal.obstacle,
+        "approved": proposal.queryid in status.approved,
+    }

@@ -1,0 +1,74 @@
+"""One turn of the daemon in one database, and the seam by which a controller joins it."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
+
+from pgservo.errors import Error, NoConnectionError
+from pgservo.pg.connection import Connection, Target
+from pgservo.readers.config import Config
+from pgservo.records.server import Server
+from pgservo.records.statements import Row
+from pgservo.store.shelves import Shelf
+from pgservo.store.state import State
+
+T = TypeVar("T")
+
+log = logging.getLogger("pgservo.daemon")
+
+
+def say(event: str, message: str, level: int = logging.INFO, **fields: object) -> None:
+    log.log(level, message, extra={"event": event, "fields": fields})
+
+
+@dataclass
+class Cycle:
+    target: Target
+    conn: Connection
+    server: Server
+    config: Config
+    state: State | None
+    """None while the state file cannot be written. Changes may then be taken back, not made."""
+    now: float
+    """Seconds on a clock that never jumps."""
+    timestamp: float
+    """The server's own time, for comparing with what the server has stamped."""
+    seconds: float
+    """Since the previous cycle; 0 in the first on a connection."""
+    ran: Mapping[str, Row]
+    """What `pg_stat_statements` counted in this database during those seconds."""
+    in_window: bool
+    """Experiments are allowed at this time of day."""
+    problems: list[str] = field(default_factory=list)
+    """What needs a person. Add it in each cycle for as long as it lasts; it is logged once."""
+    summary: list[str] = field(default_factory=list)
+    """Clauses for the sentence that ends the cycle."""
+    events: Counter[str] = field(default_factory=Counter)
+
+    def say(self, event: str, message: str, level: int = logging.INFO, **fields: object) -> None:
+        """Logs an event. Never pass SQL text or parameter values."""
+        self.events[event] += 1
+        say(event, message, level, database=self.server.place.database, **fields)
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Turns a failure into a problem, so that the rest of the cycle still happens."""
+        try:
+            yield
+        except NoConnectionError:
+            raise
+        except Error as error:
+            self.problems.append(str(error))
+
+    def shelf(self, topic: str, kind: type[T]) -> Shelf[T] | None:
+        return Shelf(self.state, self.server.place, topic, kind) if self.state else None
+
+
+class Controller(Protocol):
+    """The daemon makes one of each kind for each database; see `drivers.daemon.session`."""
+
+    def step(self, cycle: Cycle) -> None:
+        """Must return promptly, as leases wait. An Error is reported, and ends only this step."""

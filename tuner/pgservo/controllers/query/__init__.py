@@ -1,0 +1,1 @@
+"""The daemon's work on per-query rules: rank, propose, try, judge and watch."""

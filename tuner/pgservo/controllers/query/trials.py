@@ -1,0 +1,175 @@
+"""Live trials: their leases, and their verdicts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from pgservo.controllers.query.ledger import Ledger
+from pgservo.controllers.query.survey import Survey, lease_seconds
+from pgservo.decide import attempts, live, watch
+from pgservo.knobs import Settings
+from pgservo.pg import live as server
+from pgservo.records.live import Arms, Experiment
+from pgservo.records.rule import Rule, RuleState
+from pgservo.units import describe_duration
+
+_LONGEST_SILENCE_SECONDS = 900
+_CALLS_TO_MISS = 300
+_CALLS_FOR_A_MEAN = 30
+_OTHERS_SLOWER = 1.25
+_TRIPS = {
+    "slowdown": "it was far slower than control",
+    "resources": "an execution ran out of memory or disk",
+    "cancellations": "its executions were cancelled far more often than control's",
+}
+
+
+@dataclass
+class _Progress:
+    """What the server does not know about a trial. It starts again when the daemon does."""
+
+    usual_ms: Mapping[int, float]
+    """Other queries' mean times before it."""
+    drawing: bool = False
+    seconds: float = 0.0
+    silent_seconds: float = 0.0
+    missed_calls: int = 0
+    others_usual_ms: float = 0.0
+    others_ms: float = 0.0
+
+
+class Trials:
+    def __init__(self) -> None:
+        self._progress: dict[tuple[int, str | None], _Progress] = {}
+
+    def judge(self, ledger: Ledger) -> None:
+        for rule in filter(ledger.manages, ledger.survey.in_state(RuleState.TRIAL)):
+            if progress := self._progress.get((rule.queryid, rule.changed_at)):
+                _advance(ledger, rule, progress)
+            _judge(ledger, rule, progress or _Progress({}))
+
+    def lease(self, ledger: Ledger) -> None:
+        """Lets trials draw until a few cycles from now. Without this they stop by themselves."""
+        cycle, survey = ledger.cycle, ledger.survey
+        earlier, self._progress = self._progress, {}
+        for place, rule in enumerate(filter(ledger.manages, survey.in_state(RuleState.TRIAL))):
+            key = (rule.queryid, rule.changed_at)
+            progress = self._progress[key] = earlier.get(key) or _Progress(_usual_ms(survey))
+            allowed = cycle.in_window and cycle.state and place < cycle.config.budget.trials
+            with cycle.attempt():
+                progress.drawing = False
+                _lease(ledger, rule, bool(allowed))
+                progress.drawing = bool(allowed) and not survey.paused
+        for queryid in {queryid for queryid, _ in earlier} - set(self.queryids):
+            if (left := survey.experiments.get(queryid)) and left.kind == "trial":
+                server.end_experiment(cycle.conn, queryid)
+
+    @property
+    def queryids(self) -> list[int]:
+        return [queryid for queryid, _ in self._progress]
+
+
+def _lease(ledger: Ledger, rule: Rule, allowed: bool) -> None:
+    cycle, experiment = ledger.cycle, ledger.survey.experiment(rule)
+    status = experiment.status if experiment else None
+    if experiment and live.judge(experiment.arms) is False:
+        # The rejection could not be written. Its sums stay for the next attempt.
+        server.expire(cycle.conn, rule.queryid)
+    elif status == "running" and allowed:
+        server.renew(cycle.conn, rule.queryid, lease_seconds(cycle))
+    elif status == "running":
+        server.end_experiment(cycle.conn, rule.queryid)
+    elif status != "tripped" and allowed:
+        runs = cycle.config.budget.candidate_runs
+        server.start_trial(cycle.conn, rule, lease_seconds(cycle), runs)
+
+
+def _usual_ms(survey: Survey) -> dict[int, float]:
+    known = (cost for cost in survey.costs if cost.usage.calls >= _CALLS_FOR_A_MEAN)
+    return {cost.queryid: cost.usage.mean_ms for cost in known}
+
+
+def start(
+    ledger: Ledger, queryid: int, settings: Settings, why: str, approved: bool, preface: str = ""
+) -> bool:
+    """Puts settings on trial, for the relations that the query was last seen to read."""
+    survey = ledger.survey
+    relations = survey.sightings[queryid].relations
+    reason = f"{preface} {why}".strip()
+    earlier = survey.rules.get(queryid)
+    evidence = {"why": why, "was_kept": earlier is not None and earlier.in_force}
+    rule = Rule(queryid, RuleState.TRIAL, {}, settings, relations, reason, evidence)
+    return ledger.write(attempts.started(rule, earlier, ledger.cycle.timestamp, approved))
+
+
+def describe_arms(arms: Arms) -> str:
+    times = (describe_duration(live.mean(arm) / 1000) for arm in reversed(arms))
+    return "{} against {} on control, over {:,} executions".format(*times, arms.n)
+
+
+def describe_trip(experiment: Experiment) -> str:
+    cause = _TRIPS.get(experiment.trip_reason or "", experiment.trip_reason)
+    return f"The server's breaker stopped it: {cause}."
+
+
+def _advance(ledger: Ledger, rule: Rule, progress: _Progress) -> None:
+    if not progress.drawing:
+        return
+    seconds, survey = ledger.cycle.seconds, ledger.survey
+    own = survey.ran.get(rule.queryid)
+    progress.seconds += seconds
+    progress.silent_seconds = 0 if own else progress.silent_seconds + seconds
+    experiment = survey.experiment(rule)
+    missed = experiment and experiment.status == "running" and not experiment.arms.n
+    progress.missed_calls = progress.missed_calls + (own.calls if own else 0) if missed else 0
+    on_trial = {other.queryid for other in survey.in_state(RuleState.TRIAL)}
+    for queryid in (survey.ran.keys() & progress.usual_ms.keys()) - on_trial:
+        progress.others_ms += survey.ran[queryid].ms
+        progress.others_usual_ms += survey.ran[queryid].calls * progress.usual_ms[queryid]
+
+
+def _judge(ledger: Ledger, rule: Rule, progress: _Progress) -> None:
+    experiment = ledger.survey.experiment(rule)
+    arms = experiment.arms if experiment else Arms()
+    longest = ledger.cycle.config.queries.longest_trial
+    verdict = live.judge(arms)
+    if experiment and experiment.trip_reason:
+        ledger.end(rule, RuleState.REJECTED, describe_trip(experiment))
+    elif verdict:
+        _keep(ledger, rule, arms, progress)
+    elif verdict is False:
+        ledger.end(rule, RuleState.REJECTED, f"No gain: {describe_arms(arms)}.")
+    elif progress.missed_calls >= _CALLS_TO_MISS:
+        skips = server.skip_reasons(ledger.cycle.conn, rule.queryid) or "no reason was counted"
+        ledger.end(rule, RuleState.REJECTED, f"The server applied it to no call: {skips}.")
+    elif progress.silent_seconds > _LONGEST_SILENCE_SECONDS:
+        ledger.end(rule, RuleState.STALE, "The query stopped running.", blamed=False)
+    elif progress.seconds > longest:
+        reason = f"No verdict in {describe_duration(longest)}, from {arms.n:,} executions."
+        ledger.end(rule, RuleState.REJECTED, reason)
+
+
+def _keep(ledger: Ledger, rule: Rule, arms: Arms, progress: _Progress) -> None:
+    if ledger.survey.paused:
+        return
+    # Both arms share the machine, so a candidate that starves other queries can still win.
+    lost_ms = progress.others_ms - progress.others_usual_ms
+    slower = progress.others_ms > _OTHERS_SLOWER * progress.others_usual_ms
+    if slower and lost_ms > (live.saved_ms(arms) or 0):
+        reason = (
+            f"It was faster, but meanwhile other queries lost {describe_duration(lost_ms / 1000)}, "
+            "which is more than it saved."
+        )
+        ledger.end(rule, RuleState.REJECTED, reason, blamed=False)
+        return
+    evidence = {
+        **rule.evidence,
+        "failures": 0,
+        "speedup": live.speedup(arms),
+        "interval": live.interval(arms),
+        "baseline_ms": live.mean(arms.control),
+        "candidate_ms": live.mean(arms.candidate),
+        "control_share": watch.control_share(arms),
+    }
+    proof = f"{evidence['speedup']:.2f}x as fast: {describe_arms(arms)}."
+    reason = f"{proof} {rule.evidence.get('why', '')}".strip()
+    ledger.write(replace(rule, state=RuleState.KEPT, reason=reason, evidence=evidence))

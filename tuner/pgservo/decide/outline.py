@@ -1,0 +1,67 @@
+"""Candidates for a live trial, from a query's counters alone: its plan is not known."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pgservo.decide import guard
+from pgservo.decide.guard import Situation
+from pgservo.decide.proposers import propose
+from pgservo.knobs import amount
+from pgservo.records.live import Sighting
+from pgservo.records.plan import Plan, PlanNode
+from pgservo.records.statements import Usage
+from pgservo.records.tuning import Candidate
+from pgservo.units import MB, describe_size, format_size
+
+UNSEEN = Sighting((), read_only=True, workers=2, hashes=3, buffers=3)
+"""Stands in where the server cannot say: a sort and a hash table in each of three processes."""
+
+# Narrow rows take several times the room in memory that they take in a temporary file.
+_ROOM_FOR_SPILL = (4, 16)
+
+
+def outline(sighting: Sighting, usage: Usage) -> Plan:
+    """A plan that has the real one's counters, and costs the same memory under any settings."""
+
+    def counters(*prefixes: str) -> dict[str, float]:
+        return {k: v for k, v in sighting.counters.items() if k.startswith(prefixes)}
+
+    nodes = [PlanNode("Hash")] * sighting.hashes + [PlanNode("Materialize")] * sighting.buffers
+    if sighting.workers:
+        scan = PlanNode("Seq Scan", parallel=True, cost=1, counters=counters("scan_"))
+        gather = PlanNode("Gather", cost=1, counters=counters("queue_", "spill"), children=(scan,))
+        workers = sighting.workers
+        nodes.append(replace(gather, workers_planned=workers, workers_launched=workers))
+    return Plan(PlanNode("Result", cost=1, children=tuple(nodes)), execution_ms=usage.mean_ms)
+
+
+def candidates(situation: Situation, usage: Usage) -> list[Candidate]:
+    """Best guess first. Each fits the budget, and cannot change the plan."""
+    guesses = [*propose(situation), *_for_spill(situation, usage)]
+    return [
+        guess
+        for guess in sorted(guesses, key=lambda guess: -guess.promise)
+        if all(situation.catalog[name].stage == "execute" for name in guess.settings)
+        and not guard.objection(situation, guess.settings)
+    ]
+
+
+def _for_spill(situation: Situation, usage: Usage) -> Iterator[Candidate]:
+    if not usage.temp_bytes or not situation.can_set("work_mem"):
+        return
+    spilled, work_mem = usage.temp_bytes / usage.calls, amount(situation.current["work_mem"])
+    reason = (
+        f"It writes {describe_size(spilled)} of temporary files a call (temp_blks_written): "
+        "more work_mem may keep that in memory."
+    )
+    largest = work_mem
+    for room in _ROOM_FOR_SPILL:
+        size = MB << max(0, math.ceil(math.log2(max(room * spilled, 2 * largest) / MB)))
+        while size > largest and guard.objection(situation, {"work_mem": format_size(size)}):
+            size //= 2
+        if size > largest:
+            largest = size
+            yield Candidate(
+                {"work_mem": format_size(size)}, {"work_mem": reason}, "memory", 1 / room
+            )

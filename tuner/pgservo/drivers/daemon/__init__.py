@@ -1,0 +1,1 @@
+"""`pgservo run`: the loop, and one session for each database (docs/daemon.md)."""

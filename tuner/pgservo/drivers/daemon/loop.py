@@ -1,0 +1,115 @@
+"""The daemon's life: start, a cycle in each database at every interval, reload, stop."""
+
+import logging
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Self
+
+from pgservo.controllers.cycle import say
+from pgservo.drivers.daemon import logs
+from pgservo.drivers.daemon.metrics import Metrics
+from pgservo.drivers.daemon.session import Session
+from pgservo.errors import Error, InputError
+from pgservo.pg import presence
+from pgservo.pg.connection import Target
+from pgservo.readers.config import Config
+from pgservo.store.state import State
+
+_CONNECTIONS_OWN = ""
+
+
+class Daemon:
+    """A context manager. Entering it takes each database's lock, or raises an Error."""
+
+    def __init__(self, target: Target, config: Config, state_path: Path | None) -> None:
+        self.config = config
+        self.metrics = Metrics()
+        self._target, self._state_path = presence.patient(target), state_path
+        self._sessions: dict[str, Session] = {}
+
+    def __enter__(self) -> Self:
+        try:
+            _check_state(self._state_path)
+            self._match_databases()
+            for session in self._sessions.values():
+                session.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for session in self._sessions.values():
+            session.close()
+        self.metrics.close()
+
+    def cycle(self) -> None:
+        self._match_databases()
+        self.metrics.serve(self.config.metrics)
+        for name, session in self._sessions.items():
+            session.cycle(self.config, name)
+
+    def _match_databases(self) -> None:
+        wanted = self.config.databases or (_CONNECTIONS_OWN,)
+        for name in self._sessions.keys() - set(wanted):
+            self._sessions.pop(name).close()
+        for name in wanted:
+            if name not in self._sessions:
+                target = self._target.with_database(name) if name else self._target
+                self._sessions[name] = Session(target, self._state_path, self.metrics)
+
+
+def run(target: Target, load: Callable[[], Config], state_path: Path | None) -> None:
+    """Until SIGTERM or SIGINT. SIGHUP calls `load` again. Both act between cycles."""
+    signals: SimpleQueue[int] = SimpleQueue()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda number, _: signals.put(number))
+    config = load()
+    logs.configure(config.log)
+    with Daemon(target, config, state_path) as daemon:
+        say("started", _describe(config))
+        while True:
+            began = time.monotonic()
+            daemon.cycle()
+            # However slow a cycle is, the server gets at least as long to itself.
+            took = time.monotonic() - began
+            with suppress(Empty):
+                if signals.get(timeout=max(daemon.config.interval - took, took)) != signal.SIGHUP:
+                    break
+                _reload(daemon, load)
+    say("stopped", "Trials are suspended. Kept rules stay in force.")
+
+
+def _reload(daemon: Daemon, load: Callable[[], Config]) -> None:
+    try:
+        daemon.config = load()
+    except (Error, OSError) as error:
+        daemon.metrics.config_valid.set(0)
+        say("reload_refused", f"The earlier configuration stays. {error}", logging.ERROR)
+    else:
+        daemon.metrics.config_valid.set(1)
+        logs.configure(daemon.config.log)
+        say("reloaded", _describe(daemon.config))
+
+
+def _describe(config: Config) -> str:
+    return f"The mode is {config.mode}, {'with' if config.replay else 'without'} replay."
+
+
+def _check_state(path: Path | None) -> None:
+    """A damaged file needs a person. One that is locked or full may come right by itself."""
+    try:
+        with State(path) as state:
+            if state.rows("PRAGMA quick_check(1)") != [("ok",)]:
+                raise InputError(
+                    f"The state file {state.path} is damaged.",
+                    "It has not been changed. Move it aside, or name another with --state.",
+                )
+    except InputError:
+        raise
+    except Error:
+        return

@@ -1,0 +1,162 @@
+"""The daemon in one database: its connection and lock, and the frame of each cycle."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pgservo.changes.rules import RuleChanges
+from pgservo.controllers.cycle import Controller, Cycle, say
+from pgservo.decide.statements import diff
+from pgservo.drivers.daemon.metrics import Metrics
+from pgservo.drivers.daemon.queries import Queries
+from pgservo.errors import Error, NoConnectionError
+from pgservo.pg import live, presence, rules, statements
+from pgservo.pg.capabilities import inspect
+from pgservo.pg.connection import Connection, Target
+from pgservo.readers.config import Config
+from pgservo.records.daemon import Heartbeat
+from pgservo.records.statements import Snapshot
+from pgservo.store.state import State
+
+
+class Session:
+    def __init__(self, target: Target, state_path: Path | None, metrics: Metrics) -> None:
+        self._target, self._state_path, self._metrics = target, state_path, metrics
+        self._queries = Queries(metrics)
+        self._controllers: list[Controller] = [self._queries]
+        self._conn: Connection | None = None
+        self._snapshot: tuple[Snapshot, float] | None = None
+        self._problems: list[str] = []
+        self._summary = self._identity = ""
+        self.database = ""
+
+    def start(self) -> None:
+        """Raises an Error for whatever would make running pointless."""
+        self._conn = presence.take_post(self._target)
+        statements.read(self._conn)
+
+    def cycle(self, config: Config, name: str) -> None:
+        """Raises nothing: the next cycle tries again. `name` serves until the server gives one."""
+        self.database = self.database or name
+        began = time.monotonic()
+        try:
+            self._conn = self._conn or presence.take_post(self._target)
+            problems = self._run(self._conn, config)
+        except Error as error:
+            problems = [str(error)]
+            if isinstance(error, NoConnectionError):
+                self._disconnect()
+                problems = [f"{error.cause} The daemon keeps trying."]
+        else:
+            self._metrics.last_cycle.labels(self.database).set_to_current_time()
+            self._metrics.cycle_time.labels(self.database).set(time.monotonic() - began)
+        self._metrics.connected.labels(self.database).set(self._conn is not None)
+        self._report(list(dict.fromkeys(problems)))
+
+    def close(self) -> None:
+        """Ends trials and sampling now, rather than when their leases run out."""
+        with suppress(Error):
+            self._queries.stop(self._conn)
+        self._disconnect()
+        self._metrics.remove(self.database)
+
+    def _run(self, conn: Connection, config: Config) -> list[str]:
+        server, timestamp = inspect(conn), presence.server_time(conn)
+        self.database = server.place.database
+        self._metrics.add(self.database)
+        in_window = config.in_window(timestamp)
+        cycle = Cycle(
+            self._target, conn, server, config, None, time.monotonic(), timestamp, 0, {}, in_window
+        )
+        self._check_server(cycle)
+        with cycle.attempt():
+            self._read_statements(cycle)
+        with self._state(cycle):
+            for controller in self._controllers:
+                with cycle.attempt():
+                    controller.step(cycle)
+            summary = f"{'; '.join(cycle.summary) or 'Nothing was done'}."
+            if shelf := cycle.shelf("heartbeat", Heartbeat):
+                with cycle.attempt():
+                    heartbeat = Heartbeat(config.mode, config.replay, summary, cycle.problems)
+                    shelf.put(server.place.node, heartbeat)
+        for event, count in cycle.events.items():
+            self._metrics.events.labels(self.database, event).inc(count)
+        level = logging.DEBUG if summary == self._summary else logging.INFO
+        seconds = round(time.monotonic() - cycle.now, 3)
+        say("cycle", summary, level, database=self.database, seconds=seconds)
+        self._summary = summary
+        return cycle.problems
+
+    def _check_server(self, cycle: Cycle) -> None:
+        """In each cycle: a promotion or an upgrade need not end the session."""
+        server = cycle.server
+        role = "standby" if server.standby else "primary"
+        identity = f"Connected to {server.place.node}, a {role} of the {server.tier} tier."
+        if identity != self._identity:
+            self._identity = identity
+            cycle.say("connected", identity)
+        if server.has_rules or cycle.config.mode == "auto" or cycle.config.replay:
+            if not _allowed(cycle, "The daemon can only advise.", *live.FUNCTIONS):
+                cycle.server = replace(server, extension_created=False)
+            elif cycle.config.replay and not _allowed(cycle, "It cannot replay.", "_samples"):
+                cycle.config = cycle.config.model_copy(update={"replay": False})
+
+    def _read_statements(self, cycle: Cycle) -> None:
+        earlier, self._snapshot = self._snapshot, None
+        snapshot = statements.read(cycle.conn)
+        self._snapshot = snapshot, cycle.now
+        if earlier:
+            cycle.ran, cycle.seconds = diff(earlier[0], snapshot), cycle.now - earlier[1]
+        if warning := statements.hidden_warning(snapshot, cycle.server.user):
+            cycle.problems.append(warning)
+
+    @contextmanager
+    def _state(self, cycle: Cycle) -> Iterator[None]:
+        """Opened afresh each time, so that a file that was lost, or put right, is noticed."""
+        state = None
+        try:
+            state = State(self._state_path)
+            state.check_writable()
+            cycle.state = state
+        except (Error, OSError) as error:
+            cycle.problems.append(f"{error} Until then, rules are only watched and taken back.")
+        self._metrics.state_file.labels(self.database).set(cycle.state is not None)
+        try:
+            if cycle.server.has_rules and not cycle.server.standby:
+                with cycle.attempt():
+                    RuleChanges(cycle.conn, cycle.server.place, cycle.state).reconcile()
+            yield
+        finally:
+            if state:
+                state.close()
+
+    def _report(self, problems: list[str]) -> None:
+        for problem in problems:
+            if problem not in self._problems:
+                say("problem", problem, logging.WARNING, database=self.database)
+        if self._problems and not problems:
+            say("recovered", "No problem remains.", database=self.database)
+        self._problems = problems
+        self._metrics.problems.labels(self.database).set(len(problems))
+
+    def _disconnect(self) -> None:
+        self._queries.stop(None)
+        if self._conn:
+            self._conn.close()
+        # The next connection may reach another node, with counters of its own.
+        self._conn, self._snapshot, self._identity = None, None, ""
+
+
+def _allowed(cycle: Cycle, otherwise: str, *functions: str) -> bool:
+    try:
+        rules.require(cycle.conn, cycle.server, *functions)
+    except NoConnectionError:
+        raise
+    except Error as error:
+        cycle.problems.append(f"{otherwise} {error}")
+        return False
+    return True

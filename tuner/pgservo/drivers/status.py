@@ -1,0 +1,87 @@
+"""What is in force, on trial and proposed in one database. It needs no daemon and no state file."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pgservo.controllers.query import savings
+from pgservo.decide import live as verdict
+from pgservo.errors import Error, NoConnectionError
+from pgservo.pg import live, presence, rules, statements
+from pgservo.pg.capabilities import inspect
+from pgservo.pg.connection import Connection
+from pgservo.records.daemon import Heartbeat, Proposal, Saving
+from pgservo.records.live import Arms, Experiment
+from pgservo.records.rule import Rule, RuleState
+from pgservo.records.server import Server
+from pgservo.store.shelves import Shelf
+from pgservo.store.state import State, default_path
+
+
+@dataclass
+class Status:
+    server: Server
+    daemon_pid: int | None
+    """Of the server process that holds the daemon's lock."""
+    heartbeat: Heartbeat | None = None
+    paused: bool = False
+    rules: list[Rule] = field(default_factory=list)
+    experiments: dict[int, Experiment] = field(default_factory=dict)
+    proposals: list[Proposal] = field(default_factory=list)
+    approved: set[int] = field(default_factory=set)
+    saved_ms: dict[int, float] = field(default_factory=dict)
+    texts: dict[int, str] = field(default_factory=dict)
+    coverage: dict[int, float] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def experiment(self, rule: Rule) -> Experiment | None:
+        found = self.experiments.get(rule.queryid)
+        return found if found and found.is_for(rule) else None
+
+    def arms(self, rule: Rule) -> Arms:
+        experiment = self.experiment(rule)
+        return experiment.arms if experiment else Arms()
+
+    def progress(self, rule: Rule) -> float:
+        return verdict.progress(self.arms(rule))
+
+
+def read_status(conn: Connection, state_path: Path | None) -> Status:
+    status = Status(inspect(conn), presence.holder(conn))
+    if status.server.has_rules:
+        rules.require(conn, status.server, "_experiments")
+        status.paused = rules.switched_off(conn, status.server)
+        active = (RuleState.TRIAL, RuleState.KEPT, RuleState.PINNED)
+        status.rules = [rule for rule in rules.read_all(conn) if rule.state in active]
+        status.experiments = live.experiments(conn)
+    shelved: dict[str, Saving] = {}
+    path = state_path or default_path()
+    try:
+        if path.exists():
+            with State(path) as state:
+                shelved = _read_shelves(state, status)
+    except (Error, OSError) as error:
+        status.warnings.append(f"Proposals and earlier savings are not shown. {error}")
+    if status.daemon_pid and not status.heartbeat and not status.warnings:
+        status.warnings.append(f"The daemon has not written to {path}. Name its file with --state.")
+    status.saved_ms = savings.by_query(shelved, savings.present(status.rules, status.experiments))
+    queryids = [rule.queryid for rule in status.rules] + [p.queryid for p in status.proposals]
+    try:
+        if queryids:
+            status.texts = statements.texts(conn, queryids)
+            status.coverage = statements.coverage(conn, queryids)
+    except NoConnectionError:
+        raise
+    except Error as error:
+        status.warnings.append(f"The queries' texts are not shown. {error}")
+    return status
+
+
+def _read_shelves(state: State, status: Status) -> dict[str, Saving]:
+    place = status.server.place
+    if status.daemon_pid:
+        status.heartbeat = Shelf(state, place, "heartbeat", Heartbeat).all().get(place.node)
+    approvals = Shelf(state, place, "approval", Proposal).all()
+    proposals = Shelf(state, place, "proposal", Proposal).all() | approvals
+    status.proposals = list(proposals.values())
+    status.approved = {approval.queryid for approval in approvals.values()}
+    return Shelf(state, place, "saving", Saving).all()

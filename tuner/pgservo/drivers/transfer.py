@@ -1,0 +1,168 @@
+"""Moves rules between servers. Ids do not travel: statements do, with their values taken out."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pgservo.changes.rules import RuleChanges
+from pgservo.errors import Error, InputError, NoConnectionError, UnsafeError
+from pgservo.experiment.specimen import find_specimen, query_id
+from pgservo.knobs import Settings
+from pgservo.pg import capabilities, rules, statements
+from pgservo.pg.connection import Connection, ServerError, Target, connect
+from pgservo.pg.replay import Replayer
+from pgservo.readers.rules_file import ExportedRule, RulesFile, Specimen
+from pgservo.readers.sql.template import without_values
+from pgservo.readers.statement import examine
+from pgservo.records.rule import Rule, RuleState
+from pgservo.records.server import Place
+from pgservo.store.shelves import Shelf
+from pgservo.store.state import State, default_path
+
+Warn = Callable[[str], None]
+
+_PLANNABLE = ("SelectStmt", "InsertStmt", "UpdateStmt", "DeleteStmt", "MergeStmt")
+
+
+@dataclass(frozen=True)
+class Import:
+    rule: Rule
+    replaces: Rule | None
+    """The rule in force, if there is one."""
+
+
+def remember_statement(state: State, place: Place, queryid: int, sql: str) -> None:
+    """For a later export: pg_stat_statements may never have seen a query that was swept."""
+    if text := without_values(sql):
+        Shelf(state, place, "statement", str).put(queryid, text)
+
+
+def export_rules(target: Target, state_path: Path | None, warn: Warn) -> RulesFile:
+    with connect(target) as conn, Replayer(target) as replayer:
+        server = capabilities.inspect(conn)
+        rules.require(conn, server)
+        in_force = [rule for rule in rules.read_all(conn) if rule.in_force]
+        texts = _remembered(state_path or default_path(), server.place)
+        texts |= _counted(conn, [rule.queryid for rule in in_force])
+        exported = []
+        for rule in in_force:
+            if text := texts.get(rule.queryid):
+                exported.append(_exported(conn, replayer, rule, text, warn))
+            else:
+                warn(
+                    f"Rule {rule.queryid} is left out: neither pg_stat_statements nor the state "
+                    "file has its statement. Run the query once, and export again."
+                )
+    if in_force and not exported:
+        raise Error("No rule could be exported.")
+    return RulesFile(version=1, rules=tuple(exported))
+
+
+def plan_import(target: Target, document: RulesFile, warn: Warn) -> list[Import]:
+    """What would change. Raises one Error that names every rule that does not fit."""
+    planned: dict[int, Import] = {}
+    failures: list[tuple[str, Error]] = []
+    with connect(target) as conn, Replayer(target) as replayer:
+        server = capabilities.inspect(conn)
+        rules.require_writable(conn, server)
+        if warning := rules.publication_warning(conn):
+            warn(f"Warning: {warning}")
+        changes = RuleChanges(conn, server.place, None)
+        for entry in document.rules:
+            try:
+                for queryid in _ids(conn, replayer, entry):
+                    rule = rules.as_written(conn, _imported(queryid, entry))
+                    if not _same(planned.get(queryid, Import(rule, None)).rule, rule):
+                        raise InputError("Here it has the same id as an earlier rule in the file.")
+                    if not _same(rules.read(conn, queryid), rule):
+                        before = changes.check(rule)
+                        planned[queryid] = Import(
+                            rule, before if before and before.in_force else None
+                        )
+            except NoConnectionError:
+                raise
+            except Error as error:
+                failures.append((entry.name, error))
+    if failures:
+        kind = UnsafeError if all(isinstance(e, UnsafeError) for _, e in failures) else InputError
+        lines = [f"Rule {name}: {error.cause} {error.fix}".strip() for name, error in failures]
+        raise kind("\n".join(lines), "Nothing was imported. Put these right, or remove them.")
+    return list(planned.values())
+
+
+def install_rules(target: Target, state_path: Path | None, planned: Sequence[Import]) -> None:
+    with connect(target) as conn, State(state_path) as state:
+        changes = RuleChanges(conn, capabilities.inspect(conn).place, state)
+        changes.reconcile()
+        for each in planned:
+            changes.put(each.rule)
+
+
+def _remembered(path: Path, place: Place) -> dict[int, str]:
+    if not path.exists():
+        return {}
+    with State(path) as state:
+        return {int(q): text for q, text in Shelf(state, place, "statement", str).all().items()}
+
+
+def _counted(conn: Connection, queryids: Sequence[int] | None) -> dict[int, str]:
+    """Texts from pg_stat_statements, which can leave constants in. None asks for all."""
+    found = {}
+    with suppress(Error):
+        found = statements.texts(conn, queryids)
+    return {queryid: text for queryid, raw in found.items() if (text := without_values(raw))}
+
+
+def _session(conn: Connection, relations: Sequence[str] | None) -> Settings:
+    """The application's search_path is unknown, but it leads to the rule's relations."""
+    return {"search_path": capabilities.path_to(conn, relations or ())}
+
+
+def _exported(
+    conn: Connection, replayer: Replayer, rule: Rule, text: str, warn: Warn
+) -> ExportedRule:
+    found = find_specimen(replayer, text, rule.queryid, _session(conn, rule.relations))
+    if found is None:
+        warn(
+            f"Rule {rule.queryid} has no specimen, as this role could plan none with its id. "
+            "Import it where the application has already run the query."
+        )
+    return ExportedRule(
+        name=str(rule.evidence.get("name", rule.queryid)),
+        state="pinned" if rule.state is RuleState.PINNED else "kept",
+        statement=text,
+        specimen=found and Specimen(sql=found[0], types=capabilities.type_names(conn, found[1])),
+        settings=dict(rule.settings),
+        execute_settings=dict(rule.execute_settings),
+        relations=rule.relations,
+        reason=rule.reason,
+    )
+
+
+def _ids(conn: Connection, replayer: Replayer, entry: ExportedRule) -> list[int]:
+    if specimen := entry.specimen:
+        if (found := examine(specimen.sql)).kind not in _PLANNABLE:
+            raise InputError(f"Its specimen is not one query: {found.refusal}.")
+        types = capabilities.type_oids(conn, specimen.types)
+        try:
+            return [query_id(replayer, specimen.sql, types, _session(conn, entry.relations))]
+        except ServerError as error:
+            raise InputError(f"Its query cannot be planned here: {error.cause}.") from error
+    wanted = without_values(entry.statement)
+    if ids := [queryid for queryid, text in _counted(conn, None).items() if text == wanted]:
+        return ids
+    raise InputError(
+        "It has no specimen, and pg_stat_statements here has not seen its statement.",
+        "Let the application run the query once.",
+    )
+
+
+def _imported(queryid: int, entry: ExportedRule) -> Rule:
+    reason = f"Imported. {entry.reason.removeprefix('Imported. ')}".strip()
+    rule = Rule(queryid, RuleState(entry.state), entry.settings, entry.execute_settings)
+    return replace(rule, relations=entry.relations, reason=reason, evidence={"name": entry.name})
+
+
+def _same(one: Rule | None, other: Rule) -> bool:
+    return one is not None and replace(one, reason=other.reason, evidence=other.evidence) == other

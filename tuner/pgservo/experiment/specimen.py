@@ -1,0 +1,76 @@
+"""Finds a statement with a given id from its text alone, so that its id can be found elsewhere.
+
+The text has `$n` for constants and for bind parameters alike, and the id depends on which each was
+and on its type. So try them: the server that gave the id says when a guess is right.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice, product
+
+from pgservo.knobs import Settings
+from pgservo.pg.connection import ServerError
+from pgservo.pg.replay import Call, CutOffError, Replayer
+from pgservo.readers.sql.template import Template
+
+_MOST_GUESSES = 300
+_MOST_PLACEHOLDERS = 50
+_LIMIT_MS = 10_000
+# Left to the server, then int4, int2, int8, text, varchar, numeric, float8, date and timestamptz.
+_BIND_TYPES = (0, 23, 21, 20, 25, 1043, 1700, 701, 1082, 1184)
+
+Guess = tuple[int | str, ...]
+"""For each placeholder, the type of a bind parameter or the text of a constant."""
+
+
+def query_id(replayer: Replayer, sql: str, types: Sequence[int], session: Settings) -> int:
+    """Plans the statement, and does not run it."""
+    call = Call(sql, session, _LIMIT_MS, [None] * len(types), types)
+    return int(replayer.explain(call, "SERVO")[0]["Servo"]["Query Identifier"])
+
+
+def find_specimen(
+    replayer: Replayer, text: str, queryid: int, session: Settings
+) -> tuple[str, tuple[int, ...]] | None:
+    """SQL and the types of its parameters."""
+    template, known = Template(text), dict[Guess, int | None]()
+    count = template.count
+
+    def spelled(guess: Guess) -> tuple[str, tuple[int, ...]]:
+        literals = {n: each for n, each in enumerate(guess, 1) if isinstance(each, str)}
+        return template.filled(literals), tuple(t for t in guess if isinstance(t, int))
+
+    def id_of(guess: Guess) -> int | None:
+        if guess not in known:
+            known[guess] = None
+            with suppress(ServerError, CutOffError):
+                known[guess] = query_id(replayer, *spelled(guess), session)
+        return known[guess]
+
+    def guesses(binds: int) -> Iterator[Guess]:
+        options: list[Sequence[int | str]] = [*[_BIND_TYPES] * binds, *constants[binds:]]
+        lenient = tuple("NULL" if "NULL" in each else each[0] for each in options)
+        if id_of(lenient) is not None:
+            # Leave out what the server refuses, or treats like an earlier choice.
+            for at, choices in enumerate(options):
+                ids = [id_of((*lenient[:at], choice, *lenient[at + 1 :])) for choice in choices]
+                options[at] = [choices[ids.index(i)] for i in dict.fromkeys(ids) if i is not None]
+        yield from islice(_likeliest_first(options), _MOST_GUESSES)
+
+    if count > _MOST_PLACEHOLDERS:
+        return None
+    constants = [template.literals(number) for number in range(1, count + 1)]
+    # Constants are numbered after the bind parameters.
+    splits = dict.fromkeys((0, count, *range(1, count)))
+    found = (g for g in chain.from_iterable(map(guesses, splits)) if id_of(g) == queryid)
+    return next(map(spelled, found), None)
+
+
+def _likeliest_first(options: Sequence[Sequence[int | str]]) -> Iterator[Guess]:
+    """Everyone's first choice, then mixtures of the first two, and so on."""
+    for depth in range(1, len(_BIND_TYPES) + 1):
+        for picks in product(*(range(min(depth, len(each))) for each in options)):
+            if max(picks, default=0) == depth - 1:
+                yield tuple(each[pick] for each, pick in zip(options, picks, strict=True))
+        if all(len(each) <= depth for each in options):
+            return

@@ -1,0 +1,193 @@
+"""The extension's experiments and observations (gucs/extension/README.md), in this database."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from pgservo.pg.connection import Connection
+from pgservo.records.live import Arms, Experiment, Sighting, Sums
+from pgservo.records.rule import Rule
+from pgservo.records.workload import Sample
+
+FUNCTIONS = (
+    "_put_rule",
+    "_set_exclusions",
+    "_start_trial",
+    "_start_watch",
+    "_renew",
+    "_end_experiment",
+    "_experiments",
+    "_watch_blocks",
+    "_observe",
+    "_observations",
+    "_stat_queries",
+    "_stat_skips",
+    "_last_matched",
+)
+"""What the daemon must be able to call. `--replay` also needs `_samples`."""
+
+_HERE = "dbid = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database())"
+_SUMS = "calls, sum_ms, sumsq_ms, sum_ln, sumsq_ln"
+_MOST_OBSERVED = 32
+
+
+def experiments(conn: Connection) -> dict[int, Experiment]:
+    """Those that still bear on their query's rule."""
+    rows = conn.rows(
+        f"""
+        SELECT queryid, generation, kind, execute_settings, status, trip_reason, arm, {_SUMS}
+        FROM pgservo._experiments() WHERE status <> 'superseded' ORDER BY queryid, arm DESC
+        """
+    )
+    return {
+        queryid: Experiment(
+            generation, kind, settings, status, trip, Arms(Sums(*control), Sums(*candidate[7:]))
+        )
+        for (queryid, generation, kind, settings, status, trip, _, *control), candidate in zip(
+            rows[::2], rows[1::2], strict=True
+        )
+    }
+
+
+def watch_blocks(conn: Connection, seen: Mapping[int, int]) -> dict[int, list[tuple[int, Arms]]]:
+    """By generation, the numbered blocks after the last one `seen`."""
+    rows = conn.rows(
+        f"""
+        SELECT generation, block, {_SUMS} FROM pgservo._watch_blocks()
+        WHERE block > coalesce((%s::jsonb ->> generation::text)::bigint, -1)
+        ORDER BY generation, block, arm DESC
+        """,
+        (json.dumps(dict(seen)),),
+    )
+    blocks = defaultdict(list)
+    for row, candidate in zip(rows[::2], rows[1::2], strict=True):
+        blocks[row[0]].append((row[1], Arms(Sums(*row[2:]), Sums(*candidate[2:]))))
+    return dict(blocks)
+
+
+def start_trial(conn: Connection, rule: Rule, seconds: float, candidate_runs: int) -> None:
+    relations = None if rule.relations is None else list(rule.relations)
+    conn.rows(
+        "SELECT pgservo._start_trial(%s::bigint, %s::jsonb, %s::text[]::regclass[], %s, %s)",
+        (rule.queryid, json.dumps(dict(rule.execute_settings)), relations, seconds, candidate_runs),
+    )
+
+
+def start_watch(conn: Connection, queryid: int, control_share: float) -> None:
+    """With no lease: its breaker is most needed while the daemon is away."""
+    conn.rows("SELECT pgservo._start_watch(%s::bigint, %s)", (queryid, control_share))
+
+
+def renew(conn: Connection, queryid: int, seconds: float) -> None:
+    conn.rows("SELECT pgservo._renew(%s::bigint, %s)", (queryid, seconds))
+
+
+def expire(conn: Connection, queryid: int) -> None:
+    """Stops a trial's draws. Unlike ending it, this leaves a breaker's trip to be seen."""
+    renew(conn, queryid, 0.001)
+
+
+def end_experiment(conn: Connection, queryid: int) -> None:
+    conn.rows("SELECT pgservo._end_experiment(%s::bigint)", (queryid,))
+
+
+def observe(conn: Connection, queryids: Sequence[int], seconds: float, samples: bool) -> None:
+    conn.rows(
+        "SELECT pgservo._observe(%s::bigint[], %s, %s)",
+        (list(queryids[:_MOST_OBSERVED]), seconds, samples),
+    )
+
+
+def sightings(conn: Connection) -> dict[int, Sighting]:
+    """Of the observed queries. Their counters are from executions with no rule."""
+    rows = conn.rows(
+        f"""
+        WITH counted AS (
+            SELECT queryid, jsonb_strip_nulls(jsonb_build_object(
+                'queue_stalls', sum(queue_stalls) / sum(calls),
+                'queue_wait_ms', sum(queue_wait_ms) / sum(calls),
+                'spilled_tuples', sum(spilled_tuples) / sum(calls),
+                'spill_peak_bytes', max(spill_peak_bytes),
+                'scan_chunks', sum(scan_chunks) / sum(calls),
+                'scan_blocks', sum(scan_blocks) / sum(calls),
+                'scan_chunk_max', coalesce(max(scan_chunk_max), 0))) AS counters
+            FROM pgservo._stat_queries()
+            WHERE {_HERE} AND arm IN ('none', 'control') AND calls > 0 GROUP BY queryid)
+        SELECT queryid, relations::text[], read_only, workers_planned, hash_tables, buffers,
+               coalesce(counters, '{{}}')
+        FROM pgservo._observations() LEFT JOIN counted USING (queryid)
+        WHERE relations IS NOT NULL AND NOT EXISTS (
+            SELECT FROM unnest(relations) AS r LEFT JOIN pg_catalog.pg_class AS c ON c.oid = r
+            WHERE c.relpersistence IS NULL OR c.relpersistence = 't')
+        """
+    )
+    return {queryid: Sighting(tuple(relations), *rest) for queryid, relations, *rest in rows}
+
+
+def shapes(conn: Connection) -> dict[int, str]:
+    """The fingerprint of each observed or ruled query's latest plan."""
+    rows = conn.rows(
+        f"SELECT DISTINCT ON (queryid) queryid, plan_fingerprint::text FROM pgservo._stat_queries()"
+        f" WHERE {_HERE} AND calls > 0 ORDER BY queryid, last_call DESC"
+    )
+    return dict(rows)
+
+
+def short_of_workers(conn: Connection) -> list[int]:
+    """Queries whose rules get under half of the parallel workers that their plans ask for."""
+    rows = conn.rows(
+        f"SELECT queryid FROM pgservo._stat_queries() WHERE {_HERE} AND arm = 'rule'"
+        " AND calls >= 30 AND 2 * workers_launched < workers_planned"
+    )
+    return [queryid for (queryid,) in rows]
+
+
+def samples(conn: Connection) -> list[tuple[int, str, str, Sample]]:
+    """Each with its query id, role and search_path. They hold personal data: never log them."""
+    rows = conn.rows(
+        "SELECT queryid, role, search_path, param_values, param_types::regtype[]::text[], query,"
+        " slowest FROM pgservo._samples() ORDER BY slowest, taken_at DESC"
+    )
+    return [
+        (queryid, role, path, Sample(tuple(values or ()), tuple(types or ()), sql, heavy=slowest))
+        for queryid, role, path, values, types, sql, slowest in rows
+    ]
+
+
+def skip_reasons(conn: Connection, queryid: int) -> str | None:
+    reasons: str | None = conn.value(
+        "SELECT string_agg(reason, ', ') FROM pgservo._stat_skips()"
+        f" WHERE {_HERE} AND queryid = %s",
+        (queryid,),
+    )
+    return reasons
+
+
+def with_dropped_relations(conn: Connection) -> set[int]:
+    rows = conn.rows(
+        "SELECT queryid FROM pgservo.rules, unnest(relations) AS r"
+        " WHERE NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = r)"
+    )
+    return {queryid for (queryid,) in rows}
+
+
+def exclusions(conn: Connection) -> dict[str, list[str]]:
+    rows = conn.rows("SELECT kind, name FROM pgservo.exclusion")
+    return {
+        f"{kind}s": sorted(name for its_kind, name in rows if its_kind == kind)
+        for kind in ("role", "application")
+    }
+
+
+def set_exclusions(conn: Connection, wanted: Mapping[str, Any]) -> None:
+    with conn.transaction():
+        conn.set_local({"synchronous_commit": "local"})
+        conn.rows(
+            "SELECT pgservo._set_exclusions(%(roles)s::text[], %(applications)s::text[])", wanted
+        )
+
+
+def role_names(conn: Connection, oids: Collection[int]) -> dict[int, str]:
+    query = "SELECT oid, rolname FROM pg_catalog.pg_roles WHERE oid = ANY (%s::oid[])"
+    return dict(conn.rows(query, (list(oids),))) if oids else {}

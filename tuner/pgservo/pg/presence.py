@@ -1,0 +1,78 @@
+"""The daemon's own session, and the lock by which there is only one in each database."""
+
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from pgservo.errors import UnsafeError
+from pgservo.pg.capabilities import may_set
+from pgservo.pg.connection import Connection, ServerError, Target, connect
+
+_LOCK = (0x70677376, 1)  # "pgsv"
+_LOCK_NOT_AVAILABLE = "55P03"
+
+# A peer that vanishes must not hang the daemon, nor keep the lock from its successor.
+_PATIENCE = {
+    "connect_timeout": "10",
+    "keepalives_idle": "20",
+    "keepalives_interval": "5",
+    "keepalives_count": "4",
+    "tcp_user_timeout": "40000",
+}
+_SESSION = """
+SET search_path = pg_catalog, pg_temp; SET jit = off; SET client_min_messages = error;
+SET statement_timeout = '30s'; SET lock_timeout = '2s'; SET idle_session_timeout = 0;
+SET default_transaction_isolation = 'read committed';
+SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4
+"""
+
+
+def patient(target: Target) -> Target:
+    """The same target, with time limits wherever the user gave none."""
+    given = conninfo_to_dict(target.conninfo)
+    missing = {name: value for name, value in _PATIENCE.items() if name not in given}
+    return Target(make_conninfo(target.conninfo, **missing))
+
+
+def take_post(target: Target) -> Connection:
+    """A session that holds the lock until it ends. Raises UnsafeError if another does."""
+    conn = connect(target)
+    try:
+        conn.rows(_SESSION)
+        if may_set(conn, "pg_stat_statements.track"):
+            conn.rows("SET pg_stat_statements.track = none")
+        _lock(conn)
+    except BaseException:
+        conn.close()
+        raise
+    return conn
+
+
+def holder(conn: Connection) -> int | None:
+    """The server process of this database's daemon, if one is connected."""
+    pid: int | None = conn.value(
+        """
+        SELECT l.pid FROM pg_catalog.pg_locks AS l
+        JOIN pg_catalog.pg_database AS d ON d.oid = l.database
+        WHERE l.locktype = 'advisory' AND l.granted AND d.datname = pg_catalog.current_database()
+          AND (l.classid::bigint, l.objid::bigint, l.objsubid) = (%s, %s, 2)
+        """,
+        _LOCK,
+    )
+    return pid
+
+
+def server_time(conn: Connection) -> float:
+    return float(conn.value("SELECT extract(epoch FROM pg_catalog.clock_timestamp())"))
+
+
+def _lock(conn: Connection) -> None:
+    # This waits a moment, because a killed daemon's session takes one to end.
+    try:
+        conn.rows("SELECT pg_advisory_lock(%s::int, %s::int)", _LOCK)
+    except ServerError as error:
+        if error.sqlstate != _LOCK_NOT_AVAILABLE:
+            raise
+        raise UnsafeError(
+            f'Another pgservo daemon is running in database "{conn.driver.info.dbname}": '
+            f"server process {holder(conn)} holds its lock.",
+            "Stop that one first. pg_stat_activity shows where it connected from.",
+        ) from None

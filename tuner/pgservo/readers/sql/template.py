@@ -1,0 +1,59 @@
+"""A statement with `$n` in place of its values, and how they may have been written."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pgservo.readers.sql.binding import postgast
+from pgservo.readers.sql.tokens import COMMENTS, Scanner, significant
+from pgservo.readers.sql.tree import UnreadableError, parse
+from pgservo.readers.statement import examine, prepared
+
+# How pg_stat_statements shows the rest of a list of constants.
+_AND_MORE = "/*, ... */"
+_TYPED_LITERALS = {"interval": "'1'", "time": "'00:00'", "timetz": "'00:00'"}
+
+
+def without_values(sql: str) -> str | None:
+    """The statement with no constant and no comment left in it; None if it cannot be parsed."""
+    found = examine(sql)
+    if not found.kind:
+        return None
+    if found.kind == "PrepareStmt":
+        sql, _ = prepared(sql)
+    sql = postgast.normalize(sql)
+    for token in reversed(list(Scanner(sql).tokens())):
+        if token.kind in COMMENTS and sql[token.start : token.end] != _AND_MORE:
+            sql = f"{sql[: token.start].rstrip()} {sql[token.end :].lstrip()}"
+    return sql.strip().removesuffix(";").rstrip()
+
+
+@dataclass(frozen=True)
+class Template:
+    sql: str
+
+    @property
+    def count(self) -> int:
+        return examine(self.sql).placeholders
+
+    def filled(self, literals: Mapping[int, str]) -> str:
+        """With these in place of the placeholders that they number."""
+        sql = self.sql
+        for token in reversed(significant(sql)):
+            number = int(sql[token.start + 1 : token.end]) if token.kind == "PARAM" else 0
+            if literal := literals.get(number):
+                rest = sql[token.end :]
+                # Any list of two or more constants has the same id.
+                again = f", {literal}" if rest.lstrip().startswith(_AND_MORE) else ""
+                sql = f"{sql[: token.start]}{literal}{again}{rest}"
+        return sql
+
+    def literals(self, number: int) -> list[str]:
+        """One of each type that a constant can have here. NULL takes its type as a string does."""
+        try:
+            parse(self.filled({number: "NULL"}))
+        except UnreadableError:
+            before = re.search(rf"(\w*)\W*\${number}\b", self.sql)
+            word = before[1].lower() if before else ""
+            return ["'year'" if word == "extract" else _TYPED_LITERALS.get(word, "'2000-01-01'")]
+        return [f"{number}", "NULL", f"{number}.5", f"{3_000_000_000 + number}", "true"]
