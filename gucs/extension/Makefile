@@ -1,6 +1,7 @@
 MODULE_big = pgservo
 OBJS = \
 	breaker.o \
+	cached.o \
 	counters.o \
 	execution.o \
 	experiment.o \

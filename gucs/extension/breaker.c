@@ -22,8 +22,8 @@
 #define CHECKS			3
 #define LN_TRIP_RATIO	0.6931471805599453	/* ln 2 */
 #define SPLIT			200
-#define CANCEL_DISCOUNT	0.1		/* under harm, the control's share of the
-								 * cancellations falls to this much */
+#define CANCEL_ALARM	3
+#define CANCEL_STAKE	0.9
 #define CANCEL_TRIP		200.0
 
 static double
@@ -56,6 +56,14 @@ breaker_control_share(const Breaker *breaker, double usual)
 }
 
 static void
+begin_split(Breaker *breaker)
+{
+	breaker->split_left = SPLIT;
+	breaker->cancel_odds = 1;
+	breaker->cancels_in_a_row = 0;
+}
+
+static void
 count_toward_split(Breaker *breaker)
 {
 	if (breaker->split_left > 0)
@@ -72,7 +80,7 @@ settle_alarm(Breaker *breaker)
 
 	breaker->score = 0;
 	if (!breaker->checks_can_trip)
-		breaker->split_left = SPLIT;
+		begin_split(breaker);
 	else if (sum / BREAKER_RECENT > breaker->slowest_check + LN_TRIP_RATIO)
 		breaker_trip(breaker, BREAKER_SLOWDOWN);
 }
@@ -111,6 +119,8 @@ breaker_add_candidate(Breaker *breaker, double time)
 	double		step = LN_HARM * (time - reference - LN_HARM / 2) /
 		larger(breaker->variance, MIN_VARIANCE);
 
+	breaker->cancels_in_a_row = 0;
+
 	/* It was running when the alarm came; the evidence is closed. */
 	if (breaker->checks_left > 0)
 		return;
@@ -130,16 +140,19 @@ breaker_add_candidate(Breaker *breaker, double time)
 }
 
 /*
- * A cancelled execution has no time, so bet on its arm.  The stakes are fair
- * at the share that it was drawn with: at 50/50 they are 1.9 and 0.1.
+ * A cancelled execution has no time, so bet on its arm.  The bet is fair only
+ * at 50/50, to which a run of cancellations sends a kept rule.
  */
 void
 breaker_add_cancel(Breaker *breaker, bool candidate, double control_share)
 {
-	if (control_share >= 1)
-		return;
-	breaker->cancel_odds *= candidate ?
-		(1 - CANCEL_DISCOUNT * control_share) / (1 - control_share) : CANCEL_DISCOUNT;
-	if (breaker->cancel_odds >= CANCEL_TRIP)
-		breaker_trip(breaker, BREAKER_CANCELLATIONS);
+	if (control_share == 0.5)
+	{
+		breaker->cancel_odds *= candidate ? 1 + CANCEL_STAKE : 1 - CANCEL_STAKE;
+		if (breaker->cancel_odds >= CANCEL_TRIP)
+			breaker_trip(breaker, BREAKER_CANCELLATIONS);
+	}
+	else if (candidate && breaker->split_left == 0 &&
+			 ++breaker->cancels_in_a_row >= CANCEL_ALARM)
+		begin_split(breaker);
 }

@@ -39,6 +39,7 @@ typedef struct Breaker
 	double		recent[BREAKER_RECENT];
 	int			next_recent;
 	double		cancel_odds;
+	int			cancels_in_a_row;
 
 	/* After an alarm. */
 	int			checks_left;	/* control executions still wanted */

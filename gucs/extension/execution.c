@@ -59,11 +59,11 @@ servo_execution_prepare(ServoExecution *execution, QueryDesc *query, int eflags,
 	ServoExperimentSlot *experiment = servo_find_experiment(stmt->queryId);
 	bool		has_rule = match.rule != NULL && match.rule->acts;
 	bool		observed = servo_is_observed(stmt->queryId);
-	bool		counted = caller == SERVO_CALLER_EXPLAIN_SERVO || stmt->parallelModeNeeded ||
-		(servo_counters_eflag() != 0 && servo_has_merge_join(stmt));
+	bool		counted = stmt->parallelModeNeeded || servo_marked_merge_join(stmt->invalItems);
+	bool		explained = caller == SERVO_CALLER_EXPLAIN_SERVO;
 	bool		real;
 
-	if (!has_rule && !experiment && !observed && !counted)
+	if (!has_rule && !experiment && !observed && !counted && !explained)
 		return false;
 
 	real = stmt->queryId != 0 && !(eflags & EXEC_FLAG_EXPLAIN_ONLY) &&
@@ -72,10 +72,10 @@ servo_execution_prepare(ServoExecution *execution, QueryDesc *query, int eflags,
 	execution->query = query;
 	execution->stmt = stmt;
 	execution->ticket = (ServoTicket) {0};
-	execution->recorded = real && servo_enabled;
+	execution->recorded = real && servo_enabled && !servo_is_paused();
 	execution->has_rule = has_rule;
-	execution->counted = counted;
-	execution->observed = observed && execution->recorded && !servo_session_is_excluded();
+	execution->counted = explained || (counted && execution->recorded);
+	execution->observed = observed && execution->recorded && servo_session_is_tunable();
 	execution->may_sample = caller == SERVO_CALLER_PLAIN && servo_nesting == 0;
 	INSTR_TIME_SET_ZERO(execution->elapsed);
 	adopt_rule(execution, &match);
@@ -83,8 +83,12 @@ servo_execution_prepare(ServoExecution *execution, QueryDesc *query, int eflags,
 	if (real && match.skip != SERVO_SKIP_NONE)
 		servo_record_skip(stmt->queryId, match.skip);
 
-	/* EXPLAIN's instrumentation would spoil the time. */
-	if (experiment && execution->recorded && caller < SERVO_CALLER_EXPLAIN)
+	/*
+	 * EXPLAIN's instrumentation would spoil the time.  A cursor may stay open
+	 * for hours, and would keep other candidates from running.
+	 */
+	if (experiment && execution->recorded &&
+		(caller == SERVO_CALLER_PLAIN || caller == SERVO_CALLER_WRAPPED))
 		join_experiment(execution, experiment, &match);
 	return true;
 }

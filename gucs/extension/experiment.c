@@ -11,12 +11,16 @@
 
 #include "common/pg_prng.h"
 #include "experiment.h"
+#include "storage/ipc.h"
 #include "storage/shmem.h"
 
 /* A coarse clock can read zero, which has no logarithm. */
 #define MIN_MS	1e-6
 
 ServoExperiments *servo_experiments;
+
+/* This backend's part of running_candidates. */
+static uint32 places_held = 0;
 
 void
 servo_experiments_attach(LWLock *lock, int64 epoch)
@@ -115,7 +119,10 @@ take_place(ServoTicket *ticket, int max_concurrent)
 
 	while (count < max_concurrent && ticket->is_candidate && !ticket->is_watch)
 		if (pg_atomic_compare_exchange_u32(running, &count, count + 1))
+		{
+			places_held++;
 			return ticket->holds_place = true;
+		}
 	return ticket->is_watch || count < max_concurrent;
 }
 
@@ -123,8 +130,29 @@ void
 servo_release_place(ServoTicket *ticket)
 {
 	if (ticket->holds_place)
+	{
 		pg_atomic_fetch_sub_u32(&servo_experiments->running_candidates, 1);
+		places_held--;
+	}
 	ticket->holds_place = false;
+}
+
+/* Runs after the last abort, which cannot reach an executor that was starting. */
+static void
+release_all_places(int code, Datum arg)
+{
+	pg_atomic_fetch_sub_u32(&servo_experiments->running_candidates, places_held);
+	places_held = 0;
+}
+
+static void
+arrange_release_at_exit(void)
+{
+	static bool arranged = false;
+
+	if (!arranged)
+		on_shmem_exit(release_all_places, (Datum) 0);
+	arranged = true;
 }
 
 /*
@@ -139,16 +167,18 @@ servo_draw(ServoExperimentSlot *slot, PlannedStmt *stmt, const ServoMatch *match
 	Terms		terms;
 	double		coin;
 
-	if (match->skip != SERVO_SKIP_NONE || servo_is_paused() ||
+	if (match->skip != SERVO_SKIP_NONE ||
 		!read_terms(slot, stmt->queryId, match->rule, &terms) ||
 		!servo_relations_match(stmt->invalItems, terms.relations, terms.nrelations) ||
-		servo_session_is_excluded())
+		!servo_session_is_tunable())
 		return;
 	if (servo_client_has_set(terms.candidate.knobs))
 	{
 		servo_record_skip(stmt->queryId, SERVO_SKIP_CLIENT_SETTING);
 		return;
 	}
+
+	arrange_release_at_exit();
 
 	/* Not the generator behind random(), whose sequence a client may rely on. */
 	coin = pg_prng_double(&pg_global_prng_state);

@@ -14,6 +14,7 @@
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/float.h"
+#include "utils/inval.h"
 #include "utils/json.h"
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
@@ -253,7 +254,10 @@ pgservo_end_experiment(PG_FUNCTION_ARGS)
 	LWLockRelease(servo_experiments->lock);
 
 	if (suspends_rule(&ended))
+	{
 		servo_broadcast_replan();
+		AcceptInvalidationMessages();
+	}
 	PG_RETURN_BOOL(slot >= 0);
 }
 

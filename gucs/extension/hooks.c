@@ -60,6 +60,7 @@ servo_planner(Query *query, const char *text, int options, ParamListInfo params)
 			settings = &match.rule->plan;
 			marks = servo_mark_planned(marks, match.rule->plan_version);
 		}
+		servo_note_planning(query->queryId, settings ? match.rule->plan_version : 0);
 	}
 
 	servo_scope_enter(&scope, settings, NULL);
@@ -75,6 +76,8 @@ servo_planner(Query *query, const char *text, int options, ParamListInfo params)
 	PG_END_TRY();
 	servo_scope_leave(&scope);
 
+	if (servo_counters_eflag() != 0 && servo_has_merge_join(stmt))
+		marks = servo_mark_merge_join(marks);
 	stmt->invalItems = stmt->invalItems ? list_concat(stmt->invalItems, marks) : marks;
 	return stmt;
 }
@@ -161,6 +164,10 @@ servo_run(QueryDesc *query, ScanDirection direction, uint64 count)
 	}
 	PG_END_TRY();
 	end_visit(&visit);
+
+	/* A portal that has run out stays open until the client's next message. */
+	if (visit.execution && (count == 0 || query->estate->es_processed < count))
+		servo_release_place(&visit.execution->ticket);
 }
 
 static void
@@ -212,6 +219,8 @@ is_wrapper(Node *statement, ServoCaller *caller)
 			*caller = SERVO_CALLER_WRAPPED;
 			return ((CopyStmt *) statement)->query != NULL;
 		case T_DeclareCursorStmt:
+			*caller = SERVO_CALLER_CURSOR;
+			return true;
 		case T_CreateTableAsStmt:
 			*caller = SERVO_CALLER_WRAPPED;
 			return true;

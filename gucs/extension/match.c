@@ -9,7 +9,6 @@
 
 #include "experiment.h"
 #include "nodes/miscnodes.h"
-#include "tcop/pquery.h"
 #include "utils/fmgrprotos.h"
 #include "utils/plancache.h"
 
@@ -139,7 +138,7 @@ stored_rule_skip(const ServoRule *rule, int64 queryid, List *marks)
 		return SERVO_SKIP_RELATIONS;
 	if (!rule->valid)
 		return SERVO_SKIP_INVALID;
-	if (!rule->pinned && servo_session_is_excluded())
+	if (!rule->pinned && !servo_session_is_tunable())
 		return SERVO_SKIP_EXCLUDED;
 	if (servo_is_suspended(queryid, rule))
 		return SERVO_SKIP_SUSPENDED;
@@ -169,20 +168,10 @@ servo_match(int64 queryid, List *marks)
 	return match;
 }
 
-/*
- * Have a cached plan made again before its next use.  Only a portal leads us
- * to the one plan.  Failing that we drop them all, but not for a nested
- * statement, which could make us do so for every row.
- */
-static void
-retire_plan(PlannedStmt *stmt)
+static bool
+is_same_plan(PlannedStmt *stmt, void *other)
 {
-	CachedPlan *cached = ActivePortal ? ActivePortal->cplan : NULL;
-
-	if (cached && list_member_ptr(cached->stmt_list, stmt))
-		cached->is_valid = false;
-	else if (servo_nesting == 0)
-		ResetPlanCache();
+	return stmt == other;
 }
 
 /*
@@ -194,10 +183,9 @@ servo_match_plan(PlannedStmt *stmt)
 {
 	ServoMatch	match = servo_match(stmt->queryId, stmt->invalItems);
 
-	if (match.rule != NULL &&
-		servo_planned_version(stmt->invalItems) != (match.applies ? match.rule->plan_version : 0))
+	if (servo_planned_version(stmt->invalItems) != (match.applies ? match.rule->plan_version : 0))
 	{
-		retire_plan(stmt);
+		servo_retire_plans(is_same_plan, stmt);
 		if (match.applies)
 			match.skip = SERVO_SKIP_CACHED_PLAN;
 		match.applies = false;

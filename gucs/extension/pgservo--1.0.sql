@@ -250,7 +250,22 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'pgservo_samples';
 
 -- Privileges.  Keep this section last.
 
-REVOKE ALL ON ALL FUNCTIONS IN SCHEMA pgservo FROM PUBLIC;
+-- Also undo whatever ALTER DEFAULT PRIVILEGES has handed out.
+DO $$
+DECLARE
+    grantees text := (
+        SELECT string_agg(DISTINCT ', ' || a.grantee::regrole::text, '')
+        FROM pg_catalog.pg_default_acl d, pg_catalog.aclexplode(d.defaclacl) a
+        WHERE a.grantee NOT IN (0, d.defaclrole)
+          AND pg_catalog.pg_get_userbyid(d.defaclrole) = current_user);
+BEGIN
+    EXECUTE pg_catalog.format(
+        'REVOKE ALL ON ALL FUNCTIONS IN SCHEMA pgservo FROM PUBLIC%1$s;
+         REVOKE ALL ON ALL TABLES IN SCHEMA pgservo FROM PUBLIC%1$s;
+         REVOKE CREATE ON SCHEMA pgservo FROM PUBLIC%1$s', grantees);
+END
+$$;
+
 GRANT USAGE ON SCHEMA pgservo TO PUBLIC;
 GRANT EXECUTE ON FUNCTION _api_version, paused TO PUBLIC;
 

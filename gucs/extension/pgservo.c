@@ -20,6 +20,7 @@
 #include "storage/ipc.h"
 #include "storage/lwlock.h"
 #include "storage/shmem.h"
+#include "utils/inval.h"
 #include "utils/timestamp.h"
 
 PG_MODULE_MAGIC_EXT(.name = "pgservo", .version = "1.0");
@@ -152,30 +153,39 @@ servo_is_paused(void)
 	return pg_atomic_read_u32(&node_state->paused) != 0;
 }
 
-static void
+/* Returns whether that was a change.  The caller holds the lock. */
+static bool
 set_paused(bool paused)
 {
-	if (pg_atomic_exchange_u32(&node_state->paused, paused) != paused)
-	{
+	bool		changed = pg_atomic_exchange_u32(&node_state->paused, paused) != paused;
+
+	if (changed)
 		servo_broadcast_replan();
-		ereport(LOG,
-				errmsg("pgservo: rules and trials %s by role \"%s\"",
-					   paused ? "paused" : "resumed",
-					   GetUserNameFromId(GetSessionUserId(), false)),
-				errhidestmt(true));
-	}
+	return changed;
+}
+
+/* This can wait for a catalog, so it comes after the lock is released. */
+static void
+report_switch(const char *what)
+{
+	AcceptInvalidationMessages();
+	ereport(LOG,
+			errmsg("pgservo: rules and trials %s by role \"%s\"",
+				   what, GetUserNameFromId(GetSessionUserId(), false)),
+			errhidestmt(true));
 }
 
 Datum
 pgservo_pause(PG_FUNCTION_ARGS)
 {
+	bool		changed;
 	int			fd;
 
 	servo_require_preload();
 	LWLockAcquire(node_state->pause_lock, LW_EXCLUSIVE);
 
 	/* Stop first: a full disk must not stand in the way of that. */
-	set_paused(true);
+	changed = set_paused(true);
 
 	fd = OpenTransientFile(PAUSE_FILE, O_WRONLY | O_CREAT | PG_BINARY);
 	if (fd < 0 || CloseTransientFile(fd) != 0 ||
@@ -187,20 +197,26 @@ pgservo_pause(PG_FUNCTION_ARGS)
 				errdetail("Rules and trials are paused, but only until the server restarts."));
 
 	LWLockRelease(node_state->pause_lock);
+	if (changed)
+		report_switch("paused");
 	PG_RETURN_VOID();
 }
 
 Datum
 pgservo_resume(PG_FUNCTION_ARGS)
 {
+	bool		changed;
+
 	servo_require_preload();
 	LWLockAcquire(node_state->pause_lock, LW_EXCLUSIVE);
 
 	if (pg_file_exists(PAUSE_FILE))
 		durable_unlink(PAUSE_FILE, ERROR);
-	set_paused(false);
+	changed = set_paused(false);
 
 	LWLockRelease(node_state->pause_lock);
+	if (changed)
+		report_switch("resumed");
 	PG_RETURN_VOID();
 }
 

@@ -111,9 +111,15 @@ typedef struct ServoRule
 
 extern void servo_rules_init(void);
 extern const ServoRule *servo_find_rule(int64 queryid);
-extern bool servo_session_is_excluded(void);
+extern bool servo_session_is_tunable(void);
 extern void servo_replan_for_rules(void);
 extern void servo_broadcast_replan(void);
+
+/* cached.c: prepared statements */
+
+extern void servo_find_cached_plans(void);
+extern void servo_retire_plans(bool (*test) (PlannedStmt *, void *), void *context);
+extern void servo_note_planning(int64 queryid, uint32 plan_version);
 
 /* match.c: which rule a statement gets */
 
@@ -151,6 +157,8 @@ extern ServoMatch servo_match_plan(PlannedStmt *stmt);
 extern List *servo_mark_relations(Query *query);
 extern List *servo_mark_planned(List *marks, uint32 plan_version);
 extern uint32 servo_planned_version(List *marks);
+extern List *servo_mark_merge_join(List *marks);
+extern bool servo_marked_merge_join(List *marks);
 extern List *servo_marked_relations(List *marks);
 extern bool servo_relations_match(List *marks, const Oid *relations, int count);
 

@@ -24,7 +24,8 @@
 #define MARK_NAMED		0x02	/* ... in the statement's own text */
 #define MARK_TABLE		0x04	/* ... that is not a view */
 #define MARK_PLANNED	0x08	/* the value is a rule's plan_version */
-#define MARK_BITS		0x0F
+#define MARK_MERGE_JOIN	0x10	/* the plan has one; no value */
+#define MARK_BITS		0x1F
 
 typedef struct RelationSearch
 {
@@ -114,6 +115,23 @@ servo_planned_version(List *marks)
 			return item->hashValue;
 	}
 	return 0;
+}
+
+List *
+servo_mark_merge_join(List *marks)
+{
+	return add_mark(marks, MARK_MERGE_JOIN, 0);
+}
+
+bool
+servo_marked_merge_join(List *marks)
+{
+	foreach_node(PlanInvalItem, item, marks)
+	{
+		if (is_mark(item, MARK_MERGE_JOIN))
+			return true;
+	}
+	return false;
 }
 
 /* The OIDs, each once. */

@@ -17,6 +17,7 @@
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_extension.h"
+#include "catalog/pg_init_privs.h"
 #include "catalog/pg_type.h"
 #include "commands/extension.h"
 #include "commands/trigger.h"
@@ -35,12 +36,18 @@
 #include "utils/snapmgr.h"
 
 /*
- * A change is announced as a relcache invalidation of pg_extension: every
- * backend knows that OID, even one that has not yet seen our tables.
+ * A change is announced as a relcache invalidation of a quiet catalog: every
+ * backend knows its OID, even one that has not yet seen our tables.  Only a
+ * change that can alter a plan sends the second, which drops cached plans.
  */
 #define CHANGE_SIGNAL	ExtensionRelationId
+#define REPLAN_SIGNAL	InitPrivsRelationId
 
 /* The leading columns of the two tables. */
+enum
+{
+	RULE_QUERYID, RULE_SETTINGS, RULE_EXECUTE_SETTINGS, RULE_STATE, RULE_RELATIONS
+};
 static const Oid rule_columns[] = {INT8OID, JSONBOID, JSONBOID, TEXTOID, REGCLASSARRAYOID};
 static const Oid exclusion_columns[] = {TEXTOID, TEXTOID};
 
@@ -51,6 +58,7 @@ typedef struct StoredRule
 	Jsonb	   *settings;
 	Jsonb	   *execute_settings;
 	ArrayType  *relations;
+	bool		changes_plan;
 	ServoRule  *parsed;
 } StoredRule;
 
@@ -76,12 +84,15 @@ typedef struct RuleCache
 {
 	MemoryContext context;
 	rulemap_hash *rules;		/* NULL if there are none */
-	bool		changes_plans;	/* has any rule "settings"? */
+	bool		installed;		/* is the extension in this database? */
+	bool		changes_plans;	/* does any rule? */
 	List	   *excluded_roles;
 	List	   *excluded_applications;
 } RuleCache;
 
 static RuleCache cache;
+
+/* As last seen.  It outlives the table, whose DROP may yet be rolled back. */
 static Oid	rule_table = InvalidOid;
 
 /* The cache is stale while these differ. */
@@ -96,11 +107,15 @@ PG_FUNCTION_INFO_V1(pgservo_announce_change);
 static void
 on_relcache_change(Datum arg, Oid relid)
 {
-	if (relid == CHANGE_SIGNAL || relid == rule_table || !OidIsValid(relid))
-	{
+	if (relid == CHANGE_SIGNAL || relid == REPLAN_SIGNAL || relid == rule_table ||
+		!OidIsValid(relid))
 		changes_announced++;
+
+	/* The table's own invalidation is how we hear that it has been dropped. */
+	if (relid == REPLAN_SIGNAL)
 		ResetPlanCache();
-	}
+	else if (relid == rule_table)
+		servo_replan_for_rules();
 }
 
 void
@@ -109,17 +124,62 @@ servo_rules_init(void)
 	CacheRegisterRelcacheCallback(on_relcache_change, (Datum) 0);
 }
 
+static bool
+state_acts(const char *state)
+{
+	return strcmp(state, "kept") == 0 || strcmp(state, "pinned") == 0;
+}
+
+static bool
+changes_plan(const char *state, Jsonb *settings)
+{
+	return state_acts(state) && JB_ROOT_COUNT(settings) > 0;
+}
+
+static bool
+has_columns(Relation table, const Oid *types, int count)
+{
+	TupleDesc	desc = RelationGetDescr(table);
+
+	if (table->rd_rel->relkind != RELKIND_RELATION || desc->natts < count)
+		return false;
+	for (int i = 0; i < count; i++)
+		if (TupleDescAttr(desc, i)->atttypid != types[i])
+			return false;
+	return true;
+}
+
+static bool
+row_changes_plan(Relation table, HeapTuple row)
+{
+	bool		nulls[2];
+	Datum		settings = heap_getattr(row, RULE_SETTINGS + 1, RelationGetDescr(table), &nulls[0]);
+	Datum		state = heap_getattr(row, RULE_STATE + 1, RelationGetDescr(table), &nulls[1]);
+
+	return !nulls[0] && !nulls[1] &&
+		changes_plan(TextDatumGetCString(state), DatumGetJsonbP(settings));
+}
+
 /* Trigger on both tables.  Acts at commit, and reaches standbys. */
 Datum
 pgservo_announce_change(PG_FUNCTION_ARGS)
 {
+	TriggerData *trigger = (TriggerData *) fcinfo->context;
+	bool		replan = true;
+
 	if (!CALLED_AS_TRIGGER(fcinfo))
 		elog(ERROR, "not called by the trigger manager");
-	CacheInvalidateRelcacheByRelid(CHANGE_SIGNAL);
+
+	if (TRIGGER_FIRED_FOR_ROW(trigger->tg_event) &&
+		has_columns(trigger->tg_relation, rule_columns, lengthof(rule_columns)))
+		replan = row_changes_plan(trigger->tg_relation, trigger->tg_trigtuple) ||
+			(TRIGGER_FIRED_BY_UPDATE(trigger->tg_event) &&
+			 row_changes_plan(trigger->tg_relation, trigger->tg_newtuple));
+	CacheInvalidateRelcacheByRelid(replan ? REPLAN_SIGNAL : CHANGE_SIGNAL);
 	return PointerGetDatum(NULL);
 }
 
-/* Have every backend of this node plan again, at once and without WAL. */
+/* Have every backend of this node plan again, without WAL or a commit. */
 void
 servo_broadcast_replan(void)
 {
@@ -127,17 +187,24 @@ servo_broadcast_replan(void)
 
 	message.rc.id = SHAREDINVALRELCACHE_ID;
 	message.rc.dbId = InvalidOid;
-	message.rc.relId = CHANGE_SIGNAL;
+	message.rc.relId = REPLAN_SIGNAL;
 	SendSharedInvalidMessages(&message, 1);
-	AcceptInvalidationMessages();
 }
 
-/* Have this backend plan again, if rules can make a difference to that. */
+static bool
+has_plan_rule(PlannedStmt *stmt, void *context)
+{
+	RuleEntry  *entry = rulemap_lookup(cache.rules, stmt->queryId);
+
+	return entry && entry->stored->changes_plan;
+}
+
+/* Have this backend plan again where a rule can make a difference.  Cannot fail. */
 void
 servo_replan_for_rules(void)
 {
 	if (cache.changes_plans)
-		ResetPlanCache();
+		servo_retire_plans(has_plan_rule, NULL);
 }
 
 /* Anyone who may create a schema could make a table of the same name. */
@@ -152,19 +219,6 @@ find_table(const char *name)
 		getExtensionOfObject(RelationRelationId, relid) != extension)
 		return InvalidOid;
 	return relid;
-}
-
-static bool
-has_columns(Relation table, const Oid *types, int count)
-{
-	TupleDesc	desc = RelationGetDescr(table);
-
-	if (table->rd_rel->relkind != RELKIND_RELATION || desc->natts < count)
-		return false;
-	for (int i = 0; i < count; i++)
-		if (TupleDescAttr(desc, i)->atttypid != types[i])
-			return false;
-	return true;
 }
 
 /*
@@ -216,20 +270,22 @@ take_rule(RuleCache *into, Datum *values, bool *nulls)
 	StoredRule *stored;
 	bool		found;
 
-	if (nulls[0] || nulls[1] || nulls[2] || nulls[3])
+	if (nulls[RULE_QUERYID] || nulls[RULE_SETTINGS] || nulls[RULE_EXECUTE_SETTINGS] ||
+		nulls[RULE_STATE])
 		return;
 
 	stored = palloc0_object(StoredRule);
-	stored->settings = DatumGetJsonbPCopy(values[1]);
-	stored->execute_settings = DatumGetJsonbPCopy(values[2]);
-	stored->state = TextDatumGetCString(values[3]);
-	if (!nulls[4])
-		stored->relations = DatumGetArrayTypePCopy(values[4]);
+	stored->settings = DatumGetJsonbPCopy(values[RULE_SETTINGS]);
+	stored->execute_settings = DatumGetJsonbPCopy(values[RULE_EXECUTE_SETTINGS]);
+	stored->state = TextDatumGetCString(values[RULE_STATE]);
+	stored->changes_plan = changes_plan(stored->state, stored->settings);
+	if (!nulls[RULE_RELATIONS])
+		stored->relations = DatumGetArrayTypePCopy(values[RULE_RELATIONS]);
 
 	if (into->rules == NULL)
 		into->rules = rulemap_create(into->context, 64, NULL);
-	rulemap_insert(into->rules, DatumGetInt64(values[0]), &found)->stored = stored;
-	into->changes_plans |= JB_ROOT_COUNT(stored->settings) > 0;
+	rulemap_insert(into->rules, DatumGetInt64(values[RULE_QUERYID]), &found)->stored = stored;
+	into->changes_plans |= stored->changes_plan;
 }
 
 static void
@@ -250,6 +306,7 @@ reload(void)
 {
 	RuleCache	fresh = {0};
 	MemoryContext caller;
+	Oid			table;
 	bool		loaded;
 
 	if (IsInParallelMode() || !IsTransactionState() || !ActiveSnapshotSet())
@@ -259,8 +316,11 @@ reload(void)
 	fresh.context = AllocSetContextCreate(CurrentMemoryContext, "pgservo rules",
 										  ALLOCSET_START_SMALL_SIZES);
 	caller = MemoryContextSwitchTo(fresh.context);
-	rule_table = find_table("rule");
-	loaded = scan_table(rule_table, rule_columns, lengthof(rule_columns),
+	table = find_table("rule");
+	fresh.installed = OidIsValid(table);
+	if (fresh.installed)
+		rule_table = table;
+	loaded = scan_table(table, rule_columns, lengthof(rule_columns),
 						&fresh, take_rule) &&
 		scan_table(find_table("exclusion"), exclusion_columns,
 				   lengthof(exclusion_columns), &fresh, take_exclusion);
@@ -271,6 +331,8 @@ reload(void)
 		MemoryContextDelete(fresh.context);
 		return false;
 	}
+	if (fresh.changes_plans)
+		servo_find_cached_plans();
 	MemoryContextSetParent(fresh.context, TopMemoryContext);
 	if (cache.context)
 		MemoryContextDelete(cache.context);
@@ -302,7 +364,7 @@ parse_rule(const StoredRule *stored)
 
 	rule->state = stored->state;
 	rule->pinned = strcmp(rule->state, "pinned") == 0;
-	rule->acts = rule->pinned || strcmp(rule->state, "kept") == 0;
+	rule->acts = state_acts(rule->state);
 	rule->valid =
 		!servo_parse_settings(&stored->settings->root, SERVO_STAGE_PLAN, &rule->plan) &&
 		!servo_parse_settings(&stored->execute_settings->root, SERVO_STAGE_EXECUTE,
@@ -359,13 +421,16 @@ is_listed(List *names, const char *name)
 	return false;
 }
 
-/* Is this session to be left alone?  Call servo_find_rule first. */
+/*
+ * May the daemon's rules, trials and observation touch this session?  Not if
+ * it is excluded, nor once the extension is gone.  Call servo_find_rule first.
+ */
 bool
-servo_session_is_excluded(void)
+servo_session_is_tunable(void)
 {
-	if (is_listed(cache.excluded_applications, application_name))
-		return true;
-	return cache.excluded_roles != NIL &&
-		(is_listed(cache.excluded_roles, GetUserNameFromId(GetSessionUserId(), true)) ||
-		 is_listed(cache.excluded_roles, GetUserNameFromId(GetOuterUserId(), true)));
+	if (!cache.installed || is_listed(cache.excluded_applications, application_name))
+		return false;
+	return cache.excluded_roles == NIL ||
+		(!is_listed(cache.excluded_roles, GetUserNameFromId(GetSessionUserId(), true)) &&
+		 !is_listed(cache.excluded_roles, GetUserNameFromId(GetOuterUserId(), true)));
 }

@@ -19,6 +19,7 @@
 #include "observe.h"
 #include "utils/array.h"
 #include "utils/lsyscache.h"
+#include "utils/syscache.h"
 #include "utils/timestamp.h"
 
 #define FLAG_NULL	"N"
@@ -53,6 +54,10 @@ pack_param(ServoSample *sample, const ParamExternData *param)
 		return false;
 	if (param->isnull || !OidIsValid(param->ptype))
 		return pack_string(sample, FLAG_NULL, "");
+
+	/* We may be inside the application's COMMIT, which an error would undo. */
+	if (!SearchSysCacheExists1(TYPEOID, ObjectIdGetDatum(param->ptype)))
+		return false;
 
 	/* Spend no time on a huge value.  By now we have no snapshot to fetch one. */
 	getTypeOutputInfo(param->ptype, &output, &is_varlena);

@@ -80,19 +80,35 @@ run_timings(const Scenario *scenario, uint64_t seed)
 	return -1;
 }
 
-/* The number of cancellations before a trip, or -1 if none came. */
+/*
+ * The number of the candidate's cancellations before a trip, or -1 if none
+ * came.  Each arm is cancelled with its own probability.
+ */
 int
-run_cancellations(double control_share, double on_control, int limit, uint64_t seed)
+run_cancellations(double control_share, double of_control, double of_candidate,
+				  int executions, uint64_t seed)
 {
 	uint64_t	state = next_bits(&seed);
+	int			cancels = 0;
 	Breaker		breaker;
 
 	breaker_init(&breaker, control_share < 0.5);
-	for (int i = 1; i <= limit; i++)
+	for (int i = 0; i < executions; i++)
 	{
-		breaker_add_cancel(&breaker, uniform(&state) >= on_control, control_share);
+		double		share = breaker_control_share(&breaker, control_share);
+		bool		candidate = uniform(&state) >= share;
+
+		if (uniform(&state) < (candidate ? of_candidate : of_control))
+		{
+			cancels += candidate;
+			breaker_add_cancel(&breaker, candidate, share);
+		}
+		else if (candidate)
+			breaker_add_candidate(&breaker, 0);
+		else
+			breaker_add_control(&breaker, 0, share >= 1);
 		if (breaker.trip != BREAKER_CLOSED)
-			return i;
+			return cancels;
 	}
 	return -1;
 }

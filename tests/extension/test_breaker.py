@@ -35,7 +35,7 @@ def library(tmp_path_factory):
     subprocess.run(["cc", *flags, *files, "-lm", "-o", built], check=True)
     library = CDLL(built)
     library.run_timings.argtypes = (POINTER(Scenario), c_uint64)
-    library.run_cancellations.argtypes = (c_double, c_double, c_int, c_uint64)
+    library.run_cancellations.argtypes = (c_double, c_double, c_double, c_int, c_uint64)
     return library
 
 
@@ -87,11 +87,10 @@ def test_ten_times_slower_is_stopped_early(simulate, sigma, share, within):
 
 @pytest.mark.parametrize("share", [TRIAL, KEPT])
 def test_cancellations_that_fall_on_either_arm_rarely_trip(library, share):
-    runs = [library.run_cancellations(share, share, 1000, seed) for seed in range(20 * RUNS)]
-    # A fair bet reaches odds of 200 at most once in 200; the margin is three standard errors.
-    assert tripped(runs) <= 0.005 + 0.001
+    runs = [library.run_cancellations(share, 0.02, 0.02, 20_000, seed) for seed in range(5 * RUNS)]
+    assert tripped(runs) <= 0.005
 
 
-@pytest.mark.parametrize(("share", "needed"), [(TRIAL, 9), (KEPT, 115)])
+@pytest.mark.parametrize(("share", "needed"), [(TRIAL, 9), (KEPT, 12)])
 def test_cancellations_of_the_candidate_alone_trip(library, share, needed):
-    assert library.run_cancellations(share, 0, 1000, 0) == needed
+    assert library.run_cancellations(share, 0, 1, 1000, 0) == needed

@@ -40,34 +40,69 @@ def run_until_tripped(conn, sql):
     return candidate(conn)
 
 
-def hold_a_candidate(conn):
-    """Leave a cursor open that drew the candidate."""
-    conn.execute("BEGIN")
-    for _ in range(100):
-        conn.execute(f"DECLARE c CURSOR FOR {PROBE}")
-        if value(conn, "FETCH c") == CANDIDATE:
-            return
-        conn.execute("CLOSE c")
-    pytest.fail("the candidate was never drawn")
+# The candidate waits for the lock, in ExecutorStart or in ExecutorRun.
+GATED = {
+    "start": "SELECT count(*) FROM parted WHERE k = gate(current_setting('work_mem'))",
+    "run": "SELECT gate(current_setting('work_mem'))",
+}
+GATE = f"""
+CREATE FUNCTION gate(mem text) RETURNS int STABLE LANGUAGE plpgsql AS $$
+BEGIN
+    IF mem = '{CANDIDATE}' THEN
+        PERFORM pg_advisory_xact_lock(1);
+    END IF;
+    RETURN 1;
+END $$;
+CREATE TABLE parted (k int) PARTITION BY LIST (k);
+CREATE TABLE parted_1 PARTITION OF parted FOR VALUES IN (1);
+CREATE TABLE parted_2 PARTITION OF parted FOR VALUES IN (2);
+"""
 
 
-@pytest.mark.parametrize("ending", ["commit", "error", "terminate"])
-def test_at_the_cap_calls_count_in_neither_arm(db, ending):
+def seen(conn):
+    return {value(conn, PROBE) for _ in range(60)}
+
+
+@pytest.mark.parametrize("stage", GATED)
+@pytest.mark.parametrize("ending", ["pg_cancel_backend", "pg_terminate_backend"])
+def test_at_the_cap_calls_count_in_neither_arm(db, stage, ending):
     holder, app = db.connect(), db.connect()
+    app.execute(GATE)
+    start_trial(app, GATED[stage])
     start_trial(app, PROBE)
-    hold_a_candidate(holder)
+    assert seen(app) == {"4MB", CANDIDATE}
+    counts = "SELECT sum(starts), max(undrawn) FROM pgservo._experiments() WHERE queryid = %s"
+    probe = [query_id(app, PROBE)]
+    starts, _ = app.execute(counts, probe).fetchone()
 
-    starts = "SELECT sum(starts) FROM pgservo._experiments()"
-    before = value(app, starts)
-    assert {value(app, PROBE) for _ in range(50)} == {"4MB"}
-    assert (value(app, starts), candidate(app)["undrawn"]) == (before, 50)
+    app.execute("SELECT pg_advisory_lock(1)")
+    pid = holder.info.backend_pid
+    holder.pgconn.send_query(f"{GATED[stage]};".encode() * 100)
+    wait_until(lambda: value(app, "SELECT pg_blocking_pids(%s)", [pid]), "a candidate")
+    assert seen(app) == {"4MB"}
+    assert app.execute(counts, probe).fetchone() == (starts, 60)
 
-    if ending == "terminate":
-        app.execute("SELECT pg_terminate_backend(%s, 60000)", [holder.info.backend_pid])
-    else:
-        with suppress(psycopg.errors.DivisionByZero):
-            holder.execute("COMMIT" if ending == "commit" else "SELECT 1 / 0")
-    assert {value(app, PROBE) for _ in range(50)} == {"4MB", CANDIDATE}
+    app.execute(f"SELECT {ending}(%s)", [pid])
+    wait_until(lambda: CANDIDATE in seen(app), "room for a candidate")
+
+
+def test_an_idle_session_takes_up_no_room(db):
+    idle, app = db.connect(), db.connect()
+    start_trial(app, PROBE)
+    idle.execute("BEGIN")
+    for number in range(40):
+        idle.execute(f"DECLARE c{number} CURSOR FOR {PROBE}")
+    # Its portal stays open until the next message.
+    wait_until(lambda: value(idle, PROBE, prepare=True) == CANDIDATE, "a candidate")
+    assert seen(app) == {"4MB", CANDIDATE}
+
+
+def test_a_trial_ends_with_the_extension(db):
+    app = db.connect()
+    start_trial(app, PROBE)
+    assert seen(app) == {"4MB", CANDIDATE}
+    db.sql("DROP EXTENSION pgservo")
+    assert seen(app) == {"4MB"}
 
 
 def test_a_much_slower_candidate_is_stopped(db):

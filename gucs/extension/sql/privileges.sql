@@ -4,6 +4,16 @@
 CREATE ROLE regress_pgservo_plain;
 CREATE ROLE regress_pgservo_monitor IN ROLE pg_monitor;
 CREATE ROLE regress_pgservo_tuner IN ROLE pg_monitor;
+
+-- Default privileges must not open anything up.
+ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO PUBLIC, regress_pgservo_plain;
+ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO regress_pgservo_plain;
+ALTER DEFAULT PRIVILEGES GRANT ALL ON SCHEMAS TO regress_pgservo_plain;
+DROP EXTENSION pgservo;
+DROP SCHEMA pgservo;
+CREATE EXTENSION pgservo;
+ALTER DEFAULT PRIVILEGES REVOKE ALL ON TABLES FROM PUBLIC;
+SELECT has_schema_privilege('regress_pgservo_plain', 'pgservo', 'CREATE');
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgservo TO regress_pgservo_tuner;
 
 -- All that each may call and read.  Nobody may write to a table.
@@ -44,5 +54,5 @@ REINDEX TABLE pg_extension; -- has the rules read again
 CREATE EXTENSION pgservo;
 ROLLBACK;
 
-DROP OWNED BY regress_pgservo_tuner;
+DROP OWNED BY regress_pgservo_plain, regress_pgservo_tuner;
 DROP ROLE regress_pgservo_plain, regress_pgservo_monitor, regress_pgservo_tuner;

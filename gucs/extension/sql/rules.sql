@@ -86,7 +86,6 @@ SET enable_indexscan = on;
 EXECUTE lookup;
 RESET enable_indexscan;
 SELECT verdict('EXECUTE lookup');
-EXECUTE lookup;
 SELECT verdict('EXECUTE lookup');
 :plan;
 
@@ -120,6 +119,13 @@ SELECT pgservo._set_exclusions(ARRAY[current_user::text], '{}');
 SELECT verdict(:'probe'), (SELECT count(*) FROM pgservo.exclusion);
 SELECT pgservo._set_exclusions('{}', '{}');
 SELECT verdict(:'probe');
+
+-- Rules come back with an extension that was not dropped after all.
+BEGIN;
+DROP EXTENSION pgservo;
+:probe;
+ROLLBACK;
+:probe;
 
 TRUNCATE pgservo.rule;
 :probe;
