@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.patches.lab import ROWS, configure, counters
+from tests.patches.lab import ROWS, configure, counters, explain
 
 SCAN = ("scan_chunks", "scan_blocks", "scan_chunk_min", "scan_chunk_max")
 MARKS = ("btree_marks", "btree_restores", "btree_mark_copies")
@@ -46,3 +46,24 @@ def test_a_merge_join_copies_once_a_page_not_once_a_mark(conn):
     found = counters(conn, "SELECT count(*) FROM pairs AS a JOIN pairs AS b USING (id)", *MARKS)
     assert found["btree_marks"] == found["btree_restores"] == ROWS
     assert 0 < found["btree_mark_copies"] <= pages(conn, "pairs_id") < ROWS / 100
+
+
+def test_a_node_that_only_workers_have_does_not_fail_the_query(conn):
+    """Each process prunes partitions for itself, and a mislabelled function makes them differ."""
+    conn.execute("BEGIN")
+    conn.execute(
+        f"""CREATE TABLE parts (k int, id int) PARTITION BY LIST (k);
+        CREATE TABLE part_0 PARTITION OF parts FOR VALUES IN (0);
+        CREATE TABLE part_1 PARTITION OF parts FOR VALUES IN (1);
+        INSERT INTO parts SELECT id % 2, id FROM items;
+        CREATE INDEX ON parts (id);
+        ANALYZE parts;
+        CREATE FUNCTION in_worker() RETURNS int STABLE PARALLEL SAFE LANGUAGE plpgsql
+            AS 'BEGIN RETURN (pg_backend_pid() <> {conn.info.backend_pid})::int; END'"""
+    )
+    configure(conn, {"enable_hashjoin": "off", "enable_mergejoin": "off"})
+    query = "SELECT count(*) FROM items LEFT JOIN parts ON parts.id = bucket AND k = in_worker()"
+    plan = explain(conn, query)
+    assert "Subplans Removed: 1" in plan
+    assert "Index Scan using part_0" in plan
+    assert counters(conn, query, "worker_runs") == {"worker_runs": 2}

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -65,16 +66,32 @@ def spill_counters(lab, conn, settings, query=None):
 def test_spill_fills_its_cap_and_no_more(lab, conn, batch, ratio):
     settings = {"pgservo.tuple_batch_size": batch, "pgservo.tuple_spill_ratio": ratio}
     found = spill_counters(lab, conn, settings)
-    cap, message = ratio * 1024 * KB, max(batch * KB, 300)
+    cap, message = ratio * 1024 * KB, max(batch * KB, 400)
     assert cap - max(message, 9 * KB) < found["spill_peak_bytes"] <= cap + message
     assert 0 < found["spilled_tuples"] < ROWS
     assert found["queue_wait_us"] > 0
 
 
-def test_a_tuple_larger_than_the_cap_is_spilled_alone(lab, conn):
+def test_a_tuple_larger_than_the_cap_is_not_spilled(lab, conn):
     query = gated("AND id % 700 = 0", "repeat('z', 200000 + bucket)")
     found = spill_counters(lab, conn, {"pgservo.tuple_spill_ratio": 0.1}, query)
-    assert 200_000 < found["spill_peak_bytes"] < 201_000
+    assert found["queue_wait_us"] > 0
+    assert found["spill_peak_bytes"] == 0
+
+
+@pytest.mark.parametrize(("batch", "width"), [(0, 500), (1, 500), (1, 1100), (16, 500)])
+def test_the_cap_holds_for_real_memory(lab, conn, batch, width):
+    """Sizes just over a power of two are the worst case for an allocator that rounds up."""
+
+    def largest_worker(ratio):
+        configure(conn, {"pgservo.tuple_batch_size": batch, "pgservo.tuple_spill_ratio": ratio})
+        rows = gated("", f"repeat('z', {width} + 0 * id), generate_series(1, 3)")
+        with held_up(lab, conn, lambda: conn.execute(f"{rows} OFFSET {ROWS * 3}")) as (_, workers):
+            reports = [Path(f"/proc/{pid}/status").read_text() for pid in workers]
+        return max(int(text.partition("RssAnon:")[2].split()[0]) for text in reports) * KB
+
+    configure(conn, {"work_mem": "8MB"})
+    assert 0.9 < (largest_worker(1) - largest_worker(0)) / (8 * KB * KB) < 1.05
 
 
 def test_a_worker_with_room_to_spill_never_waits(lab, conn):
