@@ -1,0 +1,73 @@
+"""`pgservo doctor`: each printed fix is run, and doctor then goes green."""
+
+import re
+
+from tests.support.databases import Database
+
+
+def lacking(report):
+    return {check["name"]: check["status"] for check in report["checks"] if check["status"] != "ok"}
+
+
+def follow(cli, db, role):
+    """Does what the text says, as a reader would."""
+    text = cli("doctor", "-U", role, db=db).stdout
+    statements = re.findall(r"^ +((?:ALTER|GRANT|CREATE|SELECT) .*;)$", text, re.MULTILINE)
+    db.cluster.psql("\n".join(statements), db.name)
+    if "Then restart the server." in text:
+        db.cluster.restart()
+
+
+def test_a_superuser_on_a_ready_server_lacks_nothing(cli, db, tier, state_file):
+    report = cli.json("doctor", db=db)
+    assert (report["tier"], report["ok"]) == (tier, True)
+    assert ("patches" in lacking(report)) == (tier != "patched")
+    assert not state_file.exists()
+
+
+def test_from_a_bare_server_and_pg_monitor_to_green(cli, new_cluster, tier):
+    awry = {"shared_preload_libraries": "auto_explain", "compute_query_id": "off"}
+    db = Database(new_cluster(tier, awry | {"max_parallel_workers": 0}))
+    role = 'the "tuner"'
+    db.sql('CREATE ROLE "the ""tuner""" LOGIN IN ROLE pg_monitor')
+    db.sql('CREATE SCHEMA "App"; CREATE TABLE "App".t AS SELECT 1 AS n')
+    db.sql("ALTER DATABASE postgres SET pg_stat_statements.track = none")
+
+    report = cli.json("doctor", "-U", role, db=db)
+    assert (report["tier"], report["ok"]) == ("stock", False)
+    missing = {name for name, status in lacking(report).items() if status == "missing"}
+    assert missing >= {"tables", "compute_query_id", "pg_stat_statements library"}
+
+    # Some of what is wrong can be seen only once the libraries are loaded.
+    follow(cli, db, role)
+    if tier != "stock":
+        db.sql("SELECT pgservo.pause()")
+    assert not cli.json("doctor", "-U", role, db=db)["ok"]
+    follow(cli, db, role)
+
+    report = cli.json("doctor", "-U", role, db=db)
+    assert (report["tier"], report["ok"]) == (tier, True)
+    assert [check["name"] for check in report["checks"] if check["sql"]] == []
+    assert db.value("SHOW shared_preload_libraries").startswith("auto_explain, ")
+    # Green means that the role really can.
+    db.sql('SELECT n FROM "App".t')
+    assert cli.json("recommend", "-U", role, db=db)["queries"][0]["status"] == "advised"
+    if tier != "stock":
+        db.connect(role).execute("""SELECT pgservo.set_rule(1, '{"work_mem": "8MB"}')""")
+
+
+def test_a_role_that_cannot_see_the_preload_list_is_not_told_to_replace_it(cli, new_cluster):
+    db = Database(new_cluster("stock", {"shared_preload_libraries": "auto_explain"}))
+    role = db.new_role()
+    text = cli("doctor", "-U", role, db=db).stdout
+    assert f"GRANT pg_monitor TO {role};" in text
+    assert "SET shared_preload_libraries" not in text
+
+    db.sql("ALTER SYSTEM SET shared_preload_libraries = 'auto_explain', 'pg_prewarm'")
+    assert "'auto_explain','pg_prewarm','pg_stat_statements'" in cli("doctor", db=db).stdout
+
+
+def test_a_damaged_state_file_and_a_missing_server(cli, stock_db, state_file):
+    state_file.write_text("not a database, though long enough to have a header " * 4)
+    assert lacking(cli.json("doctor", db=stock_db))["state file"] == "missing"
+    assert "Cannot connect" in cli("doctor", code=3).stderr

@@ -1,0 +1,62 @@
+"""`pgservo doctor`."""
+
+from dataclasses import asdict
+
+import typer
+
+from pgservo.cli import options, output
+from pgservo.records.checkup import Check
+
+app = typer.Typer()
+
+
+@app.command()
+def doctor(
+    dbname: options.Dbname = None,
+    host: options.Host = None,
+    port: options.Port = None,
+    username: options.Username = None,
+    state: options.State = None,
+    json: options.Json = False,
+) -> None:
+    """Show the server's tier, what is missing, and how to fix it.
+
+    It changes nothing. Connect as the role that pgservo will use.
+    """
+    from pgservo.drivers.doctor import examine
+    from pgservo.pg.capabilities import inspect
+    from pgservo.pg.connection import Target, connect
+
+    with connect(Target.from_options(dbname, host, port, username)) as conn:
+        server = inspect(conn)
+        checks = examine(conn, server, state)
+    version = server.settings["server_version"].shown
+    missing = sum(check.status == "missing" for check in checks)
+    if json:
+        output.print_json(
+            tier=server.tier,
+            server_version=version,
+            role=server.user,
+            standby=server.standby,
+            ok=not missing,
+            checks=[asdict(check) for check in checks],
+        )
+        return
+    print(f"Tier: {server.tier} (PostgreSQL {version}{', a standby' if server.standby else ''})")
+    print(f"Role: {server.user}, in database {server.place.database}\n")
+    for check in checks:
+        _print_check(check)
+    print(f"\n{missing} missing." if missing else "\nNothing is missing.")
+    if any(check.sql for check in checks):
+        where = " GRANT and CREATE go to the primary." if server.standby else ""
+        print(f"Run the statements as a superuser in this database, then ask again.{where}")
+
+
+def _print_check(check: Check) -> None:
+    if check.status == "ok":
+        print(f"ok        {check.name}")
+        return
+    print(f"{check.status:<9} {check.name}, for {check.needed_for}. {check.problem}".rstrip())
+    restart = "Then restart the server." if check.restart else ""
+    for line in filter(None, (*check.sql, check.action, restart)):
+        print(f"            {line}")

@@ -1,0 +1,179 @@
+"""Turns what a server has, and what a role may do, into checks with their fixes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from pgservo.decide.system.forms import alter, preload_sql
+from pgservo.records.checkup import Access, Check, Status
+from pgservo.records.server import Server
+
+_RELOAD = "SELECT pg_reload_conf();"
+_STATISTICS = "the top queries and the daemon"
+_RULES = "per-query rules and live trials"
+_BUILD = {
+    "pg_stat_statements": "Install PostgreSQL's contrib modules on the server's machine.",
+    "pgservo": 'Install it on PostgreSQL 18; "pgservo server build --stock" builds both.',
+}
+
+
+@dataclass(frozen=True)
+class Checkup:
+    server: Server
+    access: Access
+
+    def privileges(self) -> Iterator[Check]:
+        access = self.access
+        yield self._granted(
+            Check("pg_monitor", "other roles' statistics, and the server's settings"),
+            "The role is not a member of pg_monitor.",
+            [] if access.monitor else ["pg_monitor"],
+        )
+        yield self._granted(
+            Check("tables", "planning and replaying queries"),
+            f"The role may not read every table in {', '.join(access.unreadable_schemas)}.",
+            [
+                f"{privilege} SCHEMA {schema}"
+                for schema in access.unreadable_schemas
+                for privilege in ("USAGE ON", "SELECT ON ALL TABLES IN")
+            ],
+        )
+
+    def statistics(self, may_hide_replays: bool) -> Iterator[Check]:
+        loaded = "pg_stat_statements.track" in self.server.settings
+        yield from self._extension("pg_stat_statements", _STATISTICS, loaded)
+        ids = Check("compute_query_id", "telling queries apart")
+        yield self._setting(ids, ("off",), "auto")
+        if loaded:
+            yield self._setting(Check("pg_stat_statements.track", _STATISTICS), ("none",), "top")
+            yield self._granted(
+                Check("quiet replays", "keeping replays out of the application's statistics"),
+                "The role may not set pg_stat_statements.track.",
+                [] if may_hide_replays else ["SET ON PARAMETER pg_stat_statements.track"],
+                "optional",
+            )
+
+    def rules(self, paused: bool, publication: str | None) -> Iterator[Check]:
+        yield from self._extension("pgservo", _RULES, self.server.preloaded)
+        if self.server.has_rules:
+            yield self._setting(Check("pgservo.enabled", _RULES), ("off",), "on")
+            running = Check("not paused", _RULES)
+            resume = ("SELECT pgservo.resume();",)
+            yield (
+                _lacking(running, "Rules are paused on this node.", sql=resume)
+                if paused
+                else running
+            )
+        if publication:
+            yield Check("publications", _RULES, "optional", action=publication)
+        patched = Check("patches", "the queue, scan, vacuum and recovery settings")
+        build = '"pgservo server build" builds PostgreSQL 18 with them.'
+        unpatched = replace(patched, status="optional", problem="This server is unpatched.")
+        yield patched if self.server.patched else replace(unpatched, action=build)
+
+    def extras(self, system_grants: Sequence[str]) -> Iterator[Check]:
+        settings = self.server.settings
+        workers = Check("max_parallel_workers", "parallel plans")
+        yield self._setting(workers, ("0",), "8", "optional")
+
+        log = Check("log_min_duration_statement", "capture; the log will then hold real values")
+        everything = settings["log_statement"].value == "all"
+        explained = "auto_explain.log_min_duration"
+        if everything or (explained in settings and settings[explained].value != "-1"):
+            yield log
+        else:
+            yield self._setting(log, ("-1",), "100ms", "optional")
+
+        system = Check("ALTER SYSTEM", "the system and recovery commands")
+        if "allow_alter_system" in settings and settings["allow_alter_system"].value == "off":
+            yield _lacking(system, "It is turned off, so changes will be printed.", "optional")
+        elif system_grants:
+            problem = "The role may not change the server's settings."
+            yield _lacking(system, problem, "optional", sql=tuple(system_grants))
+        else:
+            yield system
+        yield self._vacuum()
+
+    def _vacuum(self) -> Check:
+        check = Check("VACUUM", "the vacuum command")
+        if not self.access.unvacuumable_tables:
+            return check
+        problem = f"The role may not vacuum {self.access.unvacuumable_tables} of the tables."
+        if self.access.has_maintain_role:
+            return self._granted(check, problem, ["pg_maintain"], "optional")
+        return _lacking(check, problem, "optional", action="Run that command as their owner.")
+
+    def _extension(self, name: str, needed_for: str, loaded: bool) -> Iterator[Check]:
+        check = Check(f"{name} library", needed_for)
+        if name not in self.access.available:
+            status: Status = "optional" if name == "pgservo" else "missing"
+            yield _lacking(check, "It is not installed.", status, action=_BUILD[name])
+            return
+        yield check if loaded else self._preloaded(check)
+
+        check = Check(f"{name} extension", needed_for)
+        newest, created = self.access.available[name]
+        if created is None:
+            yield _lacking(check, "It is not created here.", sql=(f"CREATE EXTENSION {name};",))
+        elif created != newest:
+            problem = f"It is at version {created}, and {newest} is installed."
+            yield _lacking(check, problem, sql=(f"ALTER EXTENSION {name} UPDATE;",))
+        else:
+            lacks = self.access.extension_grants.get(name, ())
+            yield self._granted(check, "The role may not use all of it.", lacks)
+
+    def _preloaded(self, check: Check) -> Check:
+        problem = "It is not in shared_preload_libraries."
+        if self.access.preload is None:
+            first = "Grant pg_monitor and ask again: the fix must keep the present entries."
+            return _lacking(check, problem, action=first)
+        # Both libraries at once: two statements would overwrite each other.
+        wanted = ",".join(sorted(self.access.available))
+        statement = preload_sql("shared_preload_libraries", self.access.preload, wanted)
+        return replace(
+            self._overriding(check, problem, "shared_preload_libraries", statement), restart=True
+        )
+
+    def _setting(
+        self, check: Check, bad: Sequence[str], good: str, status: Status = "missing"
+    ) -> Check:
+        setting = self.server.settings[check.name]
+        if setting.value not in bad:
+            return check
+        statement = alter("SYSTEM", check.name, good)
+        fixed = self._overriding(check, f"It is {setting.shown}.", check.name, statement)
+        return replace(fixed, status=status)
+
+    def _overriding(self, check: Check, problem: str, name: str, statement: str) -> Check:
+        """ALTER SYSTEM loses to values from nearer the session, so the source decides the fix."""
+        role, database = f"ROLE {self.access.role}", f"DATABASE {self.access.database}"
+        owners = {
+            "user": role,
+            "database": database,
+            "database user": f"{role} IN {database}",
+            "global": "ROLE ALL",
+        }
+        source = self.server.settings[name].source
+        if source in owners:
+            return _lacking(check, problem, sql=(alter(owners[source], name, None),))
+        if source == "client":
+            return _lacking(check, problem, action="Remove it from this connection's options.")
+        if source == "command line":
+            return _lacking(check, problem, action="Change it on the server's command line.")
+        return _lacking(check, problem, sql=(statement, _RELOAD))
+
+    def _granted(
+        self, check: Check, problem: str, lacks: Iterable[str], status: Status = "missing"
+    ) -> Check:
+        grants = tuple(f"GRANT {what} TO {self.access.role};" for what in lacks)
+        return _lacking(check, problem, status, sql=grants) if grants else check
+
+
+def _lacking(
+    check: Check,
+    problem: str,
+    status: Status = "missing",
+    *,
+    sql: tuple[str, ...] = (),
+    action: str = "",
+) -> Check:
+    return replace(check, status=status, problem=problem, sql=sql, action=action)

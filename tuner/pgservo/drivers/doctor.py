@@ -1,0 +1,46 @@
+"""Examines a server and the state file. It changes neither."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from pgservo.decide.checkup import Checkup
+from pgservo.errors import Error
+from pgservo.knobs import catalog
+from pgservo.pg import rules
+from pgservo.pg.access import read_access
+from pgservo.pg.capabilities import may_set
+from pgservo.pg.connection import Connection, ServerError
+from pgservo.pg.system import missing_grants
+from pgservo.records.checkup import Check
+from pgservo.records.server import Server
+from pgservo.store.state import existing_state
+
+
+def examine(conn: Connection, server: Server, state_path: Path | None) -> list[Check]:
+    # This setting came with PostgreSQL 15, as did the privilege functions that the checks call.
+    if "recovery_prefetch" not in server.settings:
+        old = f"It is {server.settings['server_version'].shown}."
+        return [Check("version", "everything", "missing", old, action="Upgrade to 15 or later.")]
+    checkup = Checkup(server, read_access(conn, server))
+    paused, publication = False, None
+    if server.has_rules:
+        with suppress(ServerError):  # A missing privilege has a check of its own.
+            paused = rules.paused(conn)
+            publication = rules.publication_warning(conn)
+    tuned = [name for scope in ("system", "recovery") for name in catalog(scope)]
+    return [
+        *checkup.privileges(),
+        *checkup.statistics(may_set(conn, "pg_stat_statements.track")),
+        *checkup.rules(paused, publication),
+        *checkup.extras(missing_grants(conn, [n for n in tuned if n in server.settings])),
+        _state_file(state_path),
+    ]
+
+
+def _state_file(path: Path | None) -> Check:
+    name, needed_for = "state file", "history and undo"
+    try:
+        with existing_state(path):
+            return Check(name, needed_for)
+    except Error as error:
+        return Check(name, needed_for, "missing", error.cause, action=error.fix)

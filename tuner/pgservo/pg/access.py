@@ -1,0 +1,84 @@
+"""Reads what the connected role may do, and which extensions the server could load."""
+
+from pgservo.pg.connection import Connection
+from pgservo.pg.system import missing_grants
+from pgservo.records.checkup import Access
+from pgservo.records.server import Server
+
+_EXTENSIONS = ["pg_stat_statements", "pgservo"]
+
+_USERS_TABLES = """
+FROM pg_catalog.pg_class AS c JOIN pg_catalog.pg_namespace AS n ON n.oid = c.relnamespace
+WHERE c.relkind IN ('r', 'p', 'v', 'm') AND n.nspname !~ '^(pg_|information_schema$)'
+  AND NOT EXISTS (SELECT FROM pg_catalog.pg_depend AS d WHERE d.deptype = 'e'
+                  AND (d.classid, d.objid) = ('pg_catalog.pg_class'::regclass, c.oid))
+"""
+
+_UNREADABLE = f"""
+SELECT DISTINCT quote_ident(n.nspname) {_USERS_TABLES}
+  AND NOT (has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'))
+ORDER BY 1
+"""
+
+# The database's owner may vacuum every table. MAINTAIN is an error where it does not exist.
+_UNVACUUMABLE = f"""
+SELECT count(*) {_USERS_TABLES} AND c.relkind IN ('r', 'm')
+  AND NOT pg_has_role((SELECT datdba FROM pg_catalog.pg_database
+                       WHERE datname = current_database()), 'USAGE')
+  AND NOT CASE WHEN to_regrole('pg_maintain') IS NULL THEN pg_has_role(c.relowner, 'USAGE')
+               ELSE has_table_privilege(c.oid, 'MAINTAIN') END
+"""
+
+_EXTENSION_GRANTS = """
+SELECT e.extname::text, array_agg(what)
+FROM pg_catalog.pg_extension AS e, LATERAL (
+    SELECT 'USAGE ON SCHEMA ' || e.extnamespace::regnamespace
+    WHERE NOT has_schema_privilege(e.extnamespace, 'USAGE')
+    UNION ALL
+    SELECT DISTINCT 'EXECUTE ON ALL FUNCTIONS IN SCHEMA pgservo' FROM pg_catalog.pg_proc
+    WHERE e.extname = 'pgservo' AND pronamespace = e.extnamespace
+      AND NOT has_function_privilege(oid, 'EXECUTE')
+    UNION ALL
+    SELECT DISTINCT 'SELECT ON ALL TABLES IN SCHEMA pgservo' FROM pg_catalog.pg_class
+    WHERE e.extname = 'pgservo' AND relnamespace = e.extnamespace AND relkind IN ('r', 'v')
+      AND NOT has_table_privilege(oid, 'SELECT')
+) AS lacking (what)
+WHERE e.extname = ANY (%s) GROUP BY 1
+"""
+
+
+def read_access(conn: Connection, server: Server) -> Access:
+    ((role, database, monitor, maintain),) = conn.rows(
+        "SELECT quote_ident(current_user), quote_ident(current_database()),"
+        " pg_has_role('pg_monitor', 'USAGE'), to_regrole('pg_maintain') IS NOT NULL"
+    )
+    available = conn.rows(
+        "SELECT name::text, default_version, installed_version"
+        " FROM pg_catalog.pg_available_extensions WHERE name = ANY (%s)",
+        (_EXTENSIONS,),
+    )
+    return Access(
+        role,
+        database,
+        monitor,
+        tuple(schema for (schema,) in conn.rows(_UNREADABLE)),
+        conn.value(_UNVACUUMABLE),
+        maintain,
+        {name: (newest, created) for name, newest, created in available},
+        _preload(conn, server),
+        {name: tuple(what) for name, what in conn.rows(_EXTENSION_GRANTS, (_EXTENSIONS,))},
+    )
+
+
+def _preload(conn: Connection, server: Server) -> str | None:
+    """The files win where they can be read: an edit that awaits a restart must not be lost."""
+    running = server.settings.get("shared_preload_libraries")
+    if running is None:
+        return None
+    if missing_grants(conn, ()):
+        return running.value
+    written = conn.value(
+        "SELECT setting FROM pg_catalog.pg_file_settings"
+        " WHERE lower(name) = 'shared_preload_libraries' ORDER BY seqno DESC LIMIT 1"
+    )
+    return running.value if written is None else str(written)

@@ -1,0 +1,41 @@
+"""What `doctor` finds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+Status = Literal["ok", "missing", "optional"]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    needed_for: str
+    status: Status = "ok"
+    problem: str = ""
+    sql: tuple[str, ...] = ()
+    """Statements for a superuser to run, one at a time, in this database."""
+    restart: bool = False
+    """The statements take effect at the next restart."""
+    action: str = ""
+    """What to do, where SQL cannot do it."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """What the connected role may do. Names are quoted for SQL."""
+
+    role: str
+    database: str
+    monitor: bool
+    unreadable_schemas: tuple[str, ...]
+    """Those with a table that it may not read."""
+    unvacuumable_tables: int
+    has_maintain_role: bool
+    """The server has pg_maintain."""
+    available: Mapping[str, tuple[str, str | None]]
+    """Extensions installed on the server's machine: their version there, and in this database."""
+    preload: str | None
+    """`shared_preload_libraries` as the next start will see it; None if the role may not see it."""
+    extension_grants: Mapping[str, tuple[str, ...]]
+    """By extension: what it lacks, as `PRIVILEGE ON OBJECT`."""
