@@ -70,3 +70,17 @@ WHERE board = 3 OR id IN (SELECT topic_id FROM post WHERE score > 1 AND body LIK
 
 -- name: followers_by_author
 SELECT count(*) FROM follow JOIN topic ON author = followed WHERE board < 20 AND follower % 3 > 0;
+
+-- name: silent_members
+WITH busy AS MATERIALIZED (
+    SELECT author FROM post WHERE score % 50 = 0 AND id % 1 = 0 GROUP BY 1 HAVING count(*) > 20)
+SELECT count(*) FROM member LEFT JOIN busy ON author = id
+WHERE length(handle) = 12 AND karma / 1000 = 0 AND language < 8 AND author IS NULL;
+
+-- name: votes_in_long_posts
+SELECT count(*), sum(value) FROM post JOIN vote ON post_id = post.id JOIN member ON member.id = author
+WHERE length(body) % 33 = 0 AND score / 10 = 0;
+
+-- name: ordered_pairs
+SELECT a.followed, b.follower FROM follow AS a JOIN follow AS b USING (followed)
+WHERE a.followed BETWEEN 50 AND 3000 ORDER BY 1 OFFSET 100000000;

@@ -72,3 +72,15 @@ SELECT count(*) FROM sale JOIN usual USING (store_id) WHERE sale.quantity > 1.8 
 
 -- name: dearest_sales
 SELECT * FROM sale ORDER BY paid * quantity DESC LIMIT 50;
+
+-- name: weekend_neighbours
+SELECT count(*) FROM shopper AS a JOIN shopper AS b ON a.joined = b.joined
+WHERE extract(isodow FROM a.joined) > 5 AND a.country + 0 < 5 AND a.city - a.city = 0
+  AND extract(isodow FROM b.joined) > 5 AND b.country + 0 < 5 AND b.city - b.city = 0;
+
+-- name: quarter_by_category
+SELECT category, sum(paid) FROM sale JOIN item ON item.id = item_id JOIN store ON store.id = store_id
+WHERE extract(year FROM day) = 2024 AND extract(quarter FROM day) = 1 GROUP BY 1;
+
+-- name: receipt_scan
+SELECT * FROM sale WHERE receipt ~ 'a.*b' OFFSET 100000000;

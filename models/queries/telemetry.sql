@@ -71,3 +71,15 @@ SELECT max(length(paths)) FROM (
 
 -- name: histogram
 SELECT width_bucket(value, 0, 100, 20), count(*) FROM reading WHERE metric <> 2 GROUP BY 1 ORDER BY 1;
+
+-- name: cached_by_model
+SELECT model, avg(ms) FROM request JOIN device ON device.id = device_id
+WHERE tags ->> 'cached' = 'true' AND left(path, 6) = '/api/v' GROUP BY 1;
+
+-- name: errors_in_outages
+SELECT count(*) FROM request AS r JOIN device AS d ON d.id = device_id JOIN outage AS o USING (site)
+WHERE status / 100 = 2 AND r.id % 2 = 0 AND lower(firmware) = firmware AND r.at > o.began;
+
+-- name: high_percentile
+SELECT percentile_cont(0.99) WITHIN GROUP (ORDER BY sqrt(value)) FROM reading
+WHERE sin(value) + cos(device_id) > -0.5;

@@ -1,9 +1,10 @@
 """What to assume about a server that is known only by a plan that it wrote."""
 
+import re
 from collections.abc import Mapping
 
 from pgservo.decide.guard import Situation
-from pgservo.knobs import Catalog, Settings
+from pgservo.knobs import Catalog
 from pgservo.records.plan import Plan
 from pgservo.records.tuning import Budget
 
@@ -35,12 +36,21 @@ def defaults(catalog: Catalog, patched: bool) -> dict[str, str]:
     return {**_STOCK, **switches, **(PATCHED if patched else {})}
 
 
-def assumed(plan: Plan, catalog: Catalog, budget: Budget, known: Settings) -> Situation:
-    """Defaults, except for what is `known` or shown in the plan."""
-    shown = {**plan.settings, **known}
+def assumed(plan: Plan, catalog: Catalog, budget: Budget, patched: bool = False) -> Situation:
+    """Defaults, except for what the plan shows."""
+    shown = plan.settings
     counted = any(
         "queue_stalls" in n.counters or "scan_chunks" in n.counters for n in plan.root.walk()
     )
-    values = defaults(catalog, patched=counted or any(name in PATCHED for name in shown))
-    current = {name: shown.get(name, value) for name, value in values.items()}
+    values = defaults(catalog, patched or counted or any(name in PATCHED for name in shown))
+    current = {
+        name: shown[name] if _plausible(shown.get(name, ""), value) else value
+        for name, value in values.items()
+    }
     return Situation(plan, current, catalog, budget, _MAX_WORKERS)
+
+
+def _plausible(shown: str, default: str) -> bool:
+    """A saved plan may have been edited."""
+    form = "on|off" if default == "on" else r"[0-9]{1,12}(\.[0-9]+|e[+-][0-9]{2}|[kMGT]B)?"
+    return re.fullmatch(form, shown) is not None

@@ -19,6 +19,7 @@ from pgservo.pg.replay import CutOffError, GaveWayError, Replayer
 from pgservo.records.server import Server
 from pgservo.records.tuning import Budget, Tuning, Verdict
 from pgservo.records.workload import Query, Refused, Workload
+from pgservo.store import model
 from pgservo.store.state import State
 from pgservo.store.sweeps import SweepLog
 from pgservo.units import describe_duration
@@ -63,6 +64,7 @@ class Sweep:
         limit_ms = 1000 * schedule.longest_baseline(options.seconds)
         self._admission = Admission(conn, server, replayer, limit_ms, options.allow_volatile)
         self._rng = random.Random()
+        self._prior = model.load(state)
 
         # A sweep may be resumed with another time budget, and with nothing else changed.
         terms = replace(options, seconds=0, fresh=False)
@@ -119,7 +121,7 @@ class Sweep:
             )
         self._say(f"{tuning.name}: trying up to {count} candidates")
         subject, save = self.subjects[tuning.name], partial(self._save, tuning)
-        search = Search(subject, tuning, self._options.budget, self._rng, save)
+        search = Search(subject, tuning, self._options.budget, self._rng, save, self._prior)
         search.try_candidates(count, may_go_on)
         self._proof(tuning).nominate(search.contenders())
 

@@ -11,6 +11,7 @@ from statistics import median
 from pgservo.decide import guard, ranking
 from pgservo.decide.features import shape
 from pgservo.decide.guard import Situation
+from pgservo.decide.prior.views import replan
 from pgservo.decide.schedule import CUT_OFF, RECHECKS
 from pgservo.experiment.admission import safe_cause
 from pgservo.experiment.explorer import explore
@@ -19,6 +20,7 @@ from pgservo.experiment.subject import CONTROL, Subject
 from pgservo.knobs import Settings
 from pgservo.pg.connection import ServerError
 from pgservo.pg.replay import CutOffError
+from pgservo.records.prior import Model, Replan
 from pgservo.records.tuning import Budget, Candidate, Trial, Tuning
 
 FINALIST_GAIN = 1.15
@@ -58,6 +60,7 @@ class Search:
     rng: random.Random
     save: Callable[[], None] = lambda: None
     """Called after each trial."""
+    prior: Model | None = None
 
     def __post_init__(self) -> None:
         assert self.tuning.plan
@@ -102,12 +105,18 @@ class Search:
 
     def _candidates(self, explore_first: bool) -> Iterator[Candidate]:
         trials, leader = self.tuning.trials, self._leader()
-        guesses = ranking.guesses(self._baseline, trials, leader)
+        guesses = ranking.guesses(self._baseline, trials, leader, self.prior, self._replan)
         tried = {trial.candidate.source for trial in trials}
         # Exploring waits until every idea that the counters justify has had its turn.
         yield from (g for g in guesses if not explore_first or g.source not in tried)
         yield from explore(self._baseline, self._baseline_ms, trials, leader, self.rng)
         yield from guesses
+
+    def _replan(self, settings: Settings) -> Replan | None:
+        try:
+            return replan(self._baseline.plan, self.subject.plan(settings))
+        except (CutOffError, ServerError):
+            return None
 
     def _leader(self) -> Trial | None:
         """The best trial so far, with the counters of its own plan."""

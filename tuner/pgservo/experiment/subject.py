@@ -76,7 +76,7 @@ class Subject:
 
     def observe(self, settings: Settings) -> Plan:
         """Runs the statement for its plan, with row counts, times and counters."""
-        options = self._options("ANALYZE, VERBOSE")
+        options = self._options("ANALYZE, VERBOSE, SETTINGS")
         return plan_from_explain(self.replayer.explain(self.call(settings), options))
 
     def time(self, settings: Settings, case: Case | None = None, limit_ms: float = 0) -> Run:

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from pgservo.records.plan import Plan
 
@@ -49,8 +49,6 @@ class Observation:
     outcomes: tuple[Outcome, ...]
     data: str = ""
     baseline_ms: float | None = None
-    settings: Mapping[str, str] = field(default_factory=dict)
-    """The baseline's values, where they are not the defaults."""
 
 
 Split = tuple[int, float, int, int]

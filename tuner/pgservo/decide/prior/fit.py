@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pgservo.decide.defaults import assumed
+from pgservo.decide.defaults import PATCHED, assumed
 from pgservo.decide.guard import Situation
 from pgservo.decide.prior.inputs import Describer, Inputs
 from pgservo.decide.prior.views import VIEWS
@@ -23,7 +23,9 @@ _SAMPLING = {"subsample": 0.5, "max_features": 0.25, "random_state": 0}
 
 
 def situation_of(observation: Observation, catalog: Catalog) -> Situation:
-    return assumed(observation.plan, catalog, Budget(), observation.settings)
+    tried = (each for o in observation.outcomes for each in (o.settings, *o.alike))
+    patched = any(name in PATCHED for settings in tried for name in settings)
+    return assumed(observation.plan, catalog, Budget(), patched)
 
 
 def fit(observations: Sequence[Observation], catalog: Catalog, leads: bool = True) -> Model:

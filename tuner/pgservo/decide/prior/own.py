@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from pgservo.decide.defaults import PATCHED
 from pgservo.decide.schedule import CUT_OFF
 from pgservo.records.prior import Observation, Outcome
 from pgservo.records.tuning import Trial, Tuning
@@ -12,11 +11,9 @@ def observations(tunings: Iterable[Tuning]) -> Iterator[Observation]:
     for tuning in tunings:
         if tuning.plan and tuning.baseline_ms and tuning.trials:
             outcomes = tuple(_outcome(tuning, tuning.baseline_ms, t) for t in tuning.trials)
-            patched = any(name in PATCHED for each in outcomes for name in each.settings)
             # One id is one template, whatever its constants.
             template = str(tuning.queryid or tuning.text_hash)
-            settings = {**(PATCHED if patched else {}), **tuning.plan.settings}
-            yield Observation(template, tuning.plan, outcomes, "own", tuning.baseline_ms, settings)
+            yield Observation(template, tuning.plan, outcomes, "own", tuning.baseline_ms)
 
 
 def _outcome(tuning: Tuning, baseline_ms: float, trial: Trial) -> Outcome:

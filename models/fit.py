@@ -1,0 +1,11 @@
+"""Fits prior.json from rows.jsonl. Run it after changing the rows, the inputs or a proposer."""
+
+from pathlib import Path
+
+from pgservo.drivers.model import gather
+from pgservo.store.model import to_json
+
+if __name__ == "__main__":
+    rows = gather(None, None)
+    text = to_json(rows.train(rows.evaluate()))
+    Path(__file__).with_name("prior.json").write_text(text + "\n", "utf-8")

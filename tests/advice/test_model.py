@@ -1,0 +1,95 @@
+"""The prior: its fit, its evaluation, and `pgservo model`."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from pgservo.decide import ranking
+from pgservo.decide.prior import evaluate as evaluation
+from pgservo.decide.prior.fit import HARMFUL, fit, situation_of
+from pgservo.decide.prior.forecast import Forecaster
+from pgservo.decide.proposers import propose
+from pgservo.drivers.model import gather
+from pgservo.knobs import catalog
+from pgservo.records.server import Place
+from pgservo.records.tuning import Candidate, Trial, Tuning
+from pgservo.store import model
+from pgservo.store.state import State
+from pgservo.store.sweeps import SweepLog
+from pgservo.store.training import row_line
+
+NO_HASHING = Candidate({"enable_hashagg": "off"}, {"enable_hashagg": ""}, "test")
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return gather(None, None).shipped
+
+
+def forecasts(fitted, rows):
+    for row in rows:
+        forecaster = Forecaster(fitted, situation_of(row, catalog()))
+        for outcome in row.outcomes:
+            yield forecaster.forecast(Candidate(outcome.settings, {}, ""), outcome.replan), outcome
+
+
+def test_the_shipped_trees_fit_the_shipped_rows(rows):
+    """Fails if the inputs have changed and models/fit.py has not been run."""
+    pairs = list(forecasts(model.shipped(), rows))
+    safe = [outcome.speedup < HARMFUL for forecast, outcome in pairs if forecast.risk < 0.1]
+    risky = [outcome.speedup < HARMFUL for forecast, outcome in pairs if forecast.risk > 0.6]
+    assert sum(safe) / len(safe) < 0.05
+    assert sum(risky) / len(risky) > 0.85
+
+
+def test_no_template_is_scored_by_a_model_that_saw_it(rows, monkeypatch):
+    monkeypatch.setattr(evaluation, "fit", lambda seen, _: {row.template for row in seen})
+    held = list(evaluation._held_out(rows, catalog()))
+    assert len(held) == len(rows) > len({row.template for row in rows})
+    assert not any(row.template in seen for row, seen in held)
+
+
+def test_luck_is_not_counted_as_gain(rows):
+    rng = random.Random(1)
+
+    def noise(outcome):
+        return replace(outcome, speedups=tuple(rng.lognormvariate(0, 0.1) for _ in range(4)))
+
+    savings = [evaluation._saving(list(map(noise, row.outcomes))) for row in rows * 5]
+    assert abs(sum(savings) / len(savings)) < 0.01
+
+
+def test_a_prior_that_lost_leaves_the_order_to_the_proposers(rows):
+    situations = [situation_of(row, catalog()) for row in rows[:10]]
+    for leads in (False, True):
+        prior = replace(model.shipped(), leads=leads)
+        same = [ranking.guesses(each, [], None, prior) == propose(each) for each in situations]
+        assert all(same) != leads
+
+
+def test_training_learns_from_the_users_sweeps(cli, rows, tmp_path, state_file):
+    few = rows[:6]
+    (tmp_path / "rows.jsonl").write_text("".join(map(row_line, few)))
+    with State(state_file) as state:
+        log = SweepLog(state, Place("1", "node", "shop"), "job", fresh=True)
+        for number in range(30):
+            trials = [Trial(NO_HASHING, "", 0, ms=50)]
+            log.save(Tuning(f"q{number}", "", f"{number}", None, None, few[1].plan, 100, trials), 1)
+
+    report = cli.json("model", "train", "--rows", "rows.jsonl")
+    assert (report["own_queries"], report["queries"]) == (30, 36)
+    assert report["first"].keys() == {"prior", "proposers", "random"}
+    situation = situation_of(few[1], catalog())
+    with State(state_file) as state:
+        after = Forecaster(model.load(state), situation).forecast(NO_HASHING)
+    before = Forecaster(fit(few, catalog()), situation).forecast(NO_HASHING)
+    assert before.speedup < 1 < 1.5 < after.speedup
+
+
+def test_bad_rows_are_refused(cli, rows, tmp_path, state_file):
+    (tmp_path / "cut.jsonl").write_text(row_line(rows[0]) + row_line(rows[1])[:90])
+    (tmp_path / "few.jsonl").write_text(row_line(rows[0]))
+    assert "line 2" in cli("model", "evaluate", "--rows", "cut.jsonl", code=2).stderr
+    assert "at least 5" in cli("model", "evaluate", "--rows", "few.jsonl", code=2).stderr
+    assert not state_file.exists()

@@ -1,0 +1,90 @@
+"""`pgservo model`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pgservo.cli import options, output
+
+if TYPE_CHECKING:
+    from pgservo.decide.prior.evaluate import Evaluation
+    from pgservo.drivers.model import Rows
+
+app = typer.Typer(name="model", help="Refit and score the prior.", no_args_is_help=True)
+
+MeasuredRows = Annotated[
+    Path | None,
+    typer.Option("--rows", metavar="FILE", help="From models/measure.py, for the shipped rows."),
+]
+
+
+@app.command()
+def train(
+    rows: MeasuredRows = None, state: options.State = None, json: options.Json = False
+) -> None:
+    """Refit the prior, adding your own sweeps' results.
+
+    It is kept in the state file, where recommend and sweep find it.
+    """
+    from pgservo.drivers.model import gather
+    from pgservo.store import model
+    from pgservo.store.state import State
+
+    with State(state) as opened:
+        opened.check_writable()
+        found = gather(opened, rows)
+        evaluation = _evaluated(found)
+        model.save(opened, found.train(evaluation))
+        _show(found, evaluation, json)
+        output.note(f"Saved in {opened.path}.")
+
+
+@app.command()
+def evaluate(
+    rows: MeasuredRows = None, state: options.State = None, json: options.Json = False
+) -> None:
+    """Score the prior on held-out queries.
+
+    It is compared with the plain proposers and with random order. Nothing is saved.
+    """
+    from pgservo.drivers.model import gather
+    from pgservo.store.state import existing_state
+
+    with existing_state(state) as opened:
+        found = gather(opened, rows)
+    _show(found, _evaluated(found), json)
+
+
+def _evaluated(rows: "Rows") -> "Evaluation":
+    output.note(f"Fitting on {len(rows.shipped)} measured queries and {len(rows.own)} of yours.")
+    return rows.evaluate()
+
+
+def _show(rows: "Rows", found: "Evaluation", as_json: bool) -> None:
+    default = "prior" if found.prior_leads else "proposers"
+    if as_json:
+        output.print_json(own_queries=len(rows.own), default=default, **asdict(found))
+        return
+    print(
+        f"{found.queries} queries from {found.templates} templates, {found.candidates:,} "
+        f"candidates. Trying them all saves {found.search_saving:.0%} of the mean query's time.\n"
+    )
+    output.print_table(
+        ("Order", "First three reach", "95% interval"),
+        (
+            (name, f"{s.value:.0%}", f"{s.low:.0%} to {s.high:.0%}")
+            for name, s in found.first.items()
+        ),
+    )
+    print()
+    output.print_table(
+        ("Server and plan", "Adviser", "Advised", "Over 10% slower", "Mean speed-up"),
+        (
+            (view, adviser, str(tally.advised), str(tally.slower), f"{tally.speedup:.2f}x")
+            for view, advisers in found.advice.items()
+            for adviser, tally in advisers.items()
+        ),
+    )
+    print(f"\nSearches take their order from the {default}.")
