@@ -16,15 +16,19 @@ from pgservo.knobs import Settings, amount, describe
 from pgservo.records.advice import Advice, Step
 from pgservo.records.plan import Plan, PlanNode
 from pgservo.records.prior import Model, Replan
-from pgservo.records.tuning import Candidate
+from pgservo.records.tuning import Budget, Candidate
+from pgservo.units import GB
 
 Planner = Callable[[Settings], Plan]
 
 WORTHWHILE = 1.1
 TOLERABLE_RISK = 0.1
+NO_PROMISE = "That need not be faster, since temporary files often stay in the page cache."
+NO_ROOM = "The memory budget has no room for more: see --memory."
 
 _MOST_REPLANNED = 3
-_NO_PROMISE = "That avoids the spill, and need not be faster: temporary files are often cached."
+_WORTH_COMBINING = 1.3
+_ANY_MEMORY = Budget(memory=1024 * 1024 * GB)
 # A Limit passes its bound down through these, and a sort then keeps only that many rows.
 _PASS_A_BOUND = ("Gather", "Gather Merge", "Append", "Merge Append", "Result", "Subquery Scan")
 
@@ -41,25 +45,35 @@ def advise(situation: Situation, model: Model, planner: Planner | None = None) -
     def affordable(candidate: Candidate) -> bool:
         return not guard.objection(situation, candidate.settings, planned(candidate.settings))
 
+    def step(candidate: Candidate, outlook: str) -> Step:
+        extra = guard.extra_memory(situation, candidate.settings, planned(candidate.settings))
+        reason = " ".join([*candidate.reasons, outlook])
+        return Step(candidate.settings, reason, candidate.node, max(0, extra))
+
+    notes = [*problems(situation.plan), *_if_patched(situation)]
+    steps = []
+    if room := next(filter(affordable, room_for_sorts(situation)), None):
+        steps.append(step(room, NO_PROMISE))
+    elif room_for_sorts(replace(situation, budget=_ANY_MEMORY)):
+        notes.insert(0, f"A sort outgrows work_mem. {NO_ROOM}")
+
     forecaster = Forecaster(model, situation)
-    room = next(filter(affordable, room_for_sorts(situation)), None)
-    chosen, steps = (
-        room,
-        [_step(situation, room, _NO_PROMISE, planned(room.settings))] if room else [],
-    )
     for pick in likely_gains(situation, forecaster, replanner):
-        both = on_top(room, pick.candidate) if room else pick.candidate
-        if not (room and "work_mem" in pick.candidate.settings) and affordable(both):
-            outlook = f"Queries like it gained about {pick.speedup:.1f}x; this is an estimate."
-            plan = planned(pick.candidate.settings)
-            chosen, steps = both, [*steps, _step(situation, pick.candidate, outlook, plan)]
+        candidate = pick.candidate
+        # The prior judged it alone. Beside more memory, it has to promise more.
+        if room and ("work_mem" in candidate.settings or pick.speedup < _WORTH_COMBINING):
+            continue
+        if affordable(on_top(room, candidate) if room else candidate):
+            outlook = f"The prior estimates {pick.speedup:.1f}x, from queries like it."
+            steps.append(step(candidate, outlook))
             break
-    settings = dict(chosen.settings) if chosen else {}
+
+    settings = {name: value for each in steps for name, value in each.settings.items()}
     return Advice(
         "counters" if situation.plan.analyzed else "estimated",
         settings,
         tuple(steps),
-        (*problems(situation.plan), *_if_patched(situation)),
+        tuple(notes),
         situation.plan.queryid,
         tuple(c for c in forecaster.proposed if not c.settings.keys() <= settings.keys()),
     )
@@ -69,6 +83,8 @@ def likely_gains(
     situation: Situation, forecaster: Forecaster, replanner: Callable[[Settings], Replan | None]
 ) -> list[Forecast]:
     """The proposals that the prior expects to help and not to harm, best first."""
+    if situation.plan.root.cost is None:
+        return []  # COSTS OFF: the prior has seen no such plan.
     rough = sorted(map(forecaster.forecast, forecaster.proposed), key=lambda f: -f.speedup)
     found = []
     for each in rough[:_MOST_REPLANNED]:
@@ -95,7 +111,7 @@ def room_for_sorts(situation: Situation) -> list[Candidate]:
         if id(site.node) in bounds
         else site
         for site in sites(plan)
-        if site.node.kind == "Sort"
+        if site.node.kind in ("Sort", "Incremental Sort")
     ]
     return sorted(memory.propose(situation, sorts), key=lambda c: -amount(c.settings["work_mem"]))
 
@@ -111,11 +127,6 @@ def _bounds(node: PlanNode, bound: float | None) -> Iterator[tuple[int, float]]:
         yield from _bounds(
             child, None if child.subplan else node.estimated_rows if stops else passed
         )
-
-
-def _step(situation: Situation, candidate: Candidate, outlook: str, plan: Plan | None) -> Step:
-    extra = max(0, guard.extra_memory(situation, candidate.settings, plan))
-    return Step(candidate.settings, " ".join([*candidate.reasons, outlook]), candidate.node, extra)
 
 
 def _if_patched(situation: Situation) -> Iterator[str]:

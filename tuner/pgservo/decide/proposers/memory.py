@@ -5,18 +5,19 @@ page cache, the smaller structure is often the faster one.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from pgservo.decide.features import Site
 from pgservo.decide.guard import Situation, extra_memory
 from pgservo.decide.proposers.guess import guess
 from pgservo.knobs import amount
 from pgservo.records.tuning import Candidate
-from pgservo.units import KB, MB, describe_size, format_size
+from pgservo.units import GB, KB, MB, describe_size, format_size
 
 # A sorted row in memory also has a tuple header, an allocation header and a slot in the array.
 _SORT_ROW_OVERHEAD = 64
 _HEADROOM = 1.25
+_LARGEST_WORK_MEM = 1024 * GB
 
 
 def propose(situation: Situation, sites: Sequence[Site]) -> Iterator[Candidate]:
@@ -26,16 +27,25 @@ def propose(situation: Situation, sites: Sequence[Site]) -> Iterator[Candidate]:
         if shortage is None:
             continue
         needed, what = shortage
-        enough = MB << max(0, math.ceil(math.log2(max(needed, 2 * work_mem) / MB)))
-        size = enough
-        while size > work_mem and _over_budget(situation, size):
-            size //= 2
-        if size <= work_mem:
-            continue
-        outcome = "should hold it" if size == enough else "is as near as the memory budget allows"
-        reason = f"{site.label} {what}: work_mem of {describe_size(size)} {outcome}."
-        promise = 0.05 + site.own_share * (0.3 if size == enough else 0.1)
-        yield guess("memory", site, promise, {"work_mem": format_size(size)}, reason)
+        if room := more_memory(needed, work_mem, lambda size: _over_budget(situation, size)):
+            size, enough, outcome = room
+            reason = f"{site.label} {what}: {outcome}."
+            promise = 0.05 + site.own_share * (0.3 if enough else 0.1)
+            yield guess("memory", site, promise, {"work_mem": format_size(size)}, reason)
+
+
+def more_memory(
+    needed: float, work_mem: float, over_budget: Callable[[int], bool]
+) -> tuple[int, bool, str] | None:
+    """A larger `work_mem`, whether it is enough, and a clause that says so. None if none fits."""
+    wanted = min(max(needed, 2 * work_mem, MB), _LARGEST_WORK_MEM)
+    size = enough = MB << math.ceil(math.log2(wanted / MB))
+    while size > work_mem and over_budget(size):
+        size //= 2
+    if size <= work_mem:
+        return None
+    outcome = "should hold it" if size == enough else "is as near as the memory budget allows"
+    return size, size == enough, f"work_mem of {describe_size(size)} {outcome}"
 
 
 def _over_budget(situation: Situation, work_mem: int) -> bool:
@@ -47,6 +57,8 @@ def _shortage(situation: Situation, site: Site, work_mem: float) -> tuple[float,
     node = site.node
     if node.kind == "Sort":
         return _sort_shortage(site, work_mem)
+    if largest := max((use.kb * KB for use in node.sorts if use.on_disk), default=0):
+        return 4 * largest, f"spilled a group of {describe_size(largest)} to disk"
     multiplier = amount(situation.current["hash_mem_multiplier"])
     if node.kind == "Hash" and (batches := node.batches or 0) > 1:
         return batches * work_mem, f"was split into {batches} batches on disk"

@@ -13,7 +13,8 @@ _MUCH_OF_THE_QUERY = 0.2
 
 
 def propose(situation: Situation, sites: Sequence[Site]) -> Iterator[Candidate]:
-    yield from _for_jit(situation, sites[0])
+    if sites:
+        yield from _for_jit(situation, sites[0])
     for site in sites:
         if site.share >= _MUCH_OF_THE_QUERY and site.node.kind in _BY_KIND:
             yield from _BY_KIND[site.node.kind](site)

@@ -14,7 +14,7 @@ _ONE_READ_BLOCKS = 16  # the default io_combine_limit
 def propose(situation: Situation, sites: Sequence[Site]) -> Iterator[Candidate]:
     for site in sites:
         counters = site.node.counters
-        if not counters.get("scan_chunks"):
+        if not all(map(counters.get, ("scan_chunks", "scan_chunk_max", "scan_blocks"))):
             continue
         chunks, largest = counters["scan_chunks"], counters["scan_chunk_max"]
         claimed = (

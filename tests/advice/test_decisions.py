@@ -1,0 +1,88 @@
+"""What holds for advice on any plan."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pgservo.decide import guard
+from pgservo.decide.advice import advise
+from pgservo.decide.defaults import assumed
+from pgservo.decide.problems import problems
+from pgservo.knobs import catalog
+from pgservo.records.plan import Plan, PlanNode, SortUse
+from pgservo.records.tuning import Budget
+from pgservo.store.model import shipped
+from pgservo.units import MB
+
+KINDS = [
+    *("Sort", "Incremental Sort", "Hash", "Hash Join", "Nested Loop", "Merge Join", "Aggregate"),
+    *("Gather", "Gather Merge", "Seq Scan", "Index Scan", "Limit", "Custom Scan"),
+]
+amounts = st.none() | st.sampled_from([0, 1, 500, 30_000, 4_000_000, 10**12, 1e100])
+counts = st.none() | st.sampled_from([0, 1, 3, 20_000])
+
+
+def nodes(children):
+    return st.builds(
+        PlanNode,
+        kind=st.sampled_from(KINDS),
+        strategy=st.sampled_from([None, "Hashed"]),
+        cost=amounts,
+        estimated_rows=amounts,
+        width=counts,
+        rows=amounts,
+        loops=counts,
+        ms=amounts,
+        rows_removed=amounts,
+        workers_planned=st.sampled_from([None, 0, 2, 8]),
+        sorts=st.lists(
+            st.builds(SortUse, st.just(""), st.sampled_from([0, 9000]), st.booleans())
+        ).map(tuple),
+        batches=counts,
+        disk_kb=counts,
+        counters=st.sampled_from(
+            [{}, {"queue_stalls": 90, "queue_wait_ms": 50}, {"scan_chunks": 9}]
+        ),
+        children=children,
+    )
+
+
+trees = st.recursive(
+    nodes(st.just(())), lambda below: nodes(st.lists(below, max_size=2).map(tuple)), max_leaves=4
+)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(trees, amounts, st.sampled_from([0, 8 * MB, 512 * MB]), st.sampled_from([None, 1, 4]))
+def test_advice_fits_the_server_and_the_budget(root, ms, memory, cpus):
+    situation = assumed(Plan(root, execution_ms=ms), catalog(), Budget(memory, cpus))
+    advice = advise(situation, shipped())
+    assert all(situation.current[name] != value for name, value in advice.settings.items())
+    assert guard.objection(situation, advice.settings) is None
+    assert advice.settings == {n: v for step in advice.steps for n, v in step.settings.items()}
+
+
+def scan(estimated_rows, rows, **more):
+    return PlanNode(
+        "Seq Scan", relation="t", estimated_rows=estimated_rows, rows=rows, loops=1, **more
+    )
+
+
+def test_a_bad_estimate_is_named_where_it_starts():
+    root = PlanNode("Sort", estimated_rows=5, rows=9000, loops=1, children=(scan(5, 9000),))
+    [problem] = problems(Plan(root))
+    assert "Seq Scan on t is far off: 5 expected, 9,000 found" in problem
+
+
+def test_stopping_early_is_not_an_overestimate():
+    limit = PlanNode("Limit", estimated_rows=10, rows=10, loops=1, children=(scan(9000, 10),))
+    assert problems(Plan(limit)) == []
+    assert len(problems(Plan(scan(9000, 10)))) == 1
+
+
+def test_other_problems():
+    starved = PlanNode("Gather", workers_planned=2, workers_launched=0, loops=1)
+    assert "got 0 of its 2 workers" in problems(Plan(starved))[0]
+    assert "An index" in problems(Plan(scan(1, 1, rows_removed=500_000)))[0]
+    repeated = PlanNode("Aggregate", subplan="SubPlan 1", loops=5000)
+    assert "SubPlan 1 ran 5,000 times" in problems(Plan(repeated))[0]
+    assert "Prepare" in problems(Plan(scan(1, 1), planning_ms=40, execution_ms=2))[0]

@@ -1,0 +1,58 @@
+"""The Python API. It needs no daemon and no state file."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from functools import cache
+
+from pgservo.decide.advice import advise
+from pgservo.decide.guard import Situation
+from pgservo.errors import InputError
+from pgservo.knobs import Settings, catalog
+from pgservo.pg import borrowed
+from pgservo.pg.connection import Driver, Params
+from pgservo.readers.plans import plan_from_explain
+from pgservo.records.advice import Advice
+from pgservo.records.plan import Plan
+from pgservo.records.tuning import Budget
+from pgservo.store.model import shipped
+
+_WORKER_LIMITS = ("max_parallel_workers", "max_worker_processes")
+
+
+def recommend(conn: Driver, sql: borrowed.Statement, params: Params = None) -> Advice:
+    """Settings for one statement, judged from its plan. The statement is never run.
+
+    `sql` and `params` are what `conn.execute` takes. A failure raises `pgservo.Error`, and leaves
+    the caller's transaction as it was.
+    """
+    session = borrowed.borrow(conn)
+    knobs = catalog()
+    with borrowed.looking(session):
+        plan = plan_from_explain(borrowed.explain(session, sql, params))
+        found = borrowed.shown(session, [*knobs, *_WORKER_LIMITS])
+        current = {name: value for name, (value, _) in found.items()}
+        workers = min(int(current.pop(name)) for name in _WORKER_LIMITS)
+
+        @cache
+        def plan_under(settings: frozenset[tuple[str, str]]) -> Plan:
+            with borrowed.looking(session):
+                session.set_local(dict(settings))
+                return plan_from_explain(borrowed.explain(session, sql, params))
+
+        situation = Situation(plan, current, knobs, Budget(), workers)
+        return advise(situation, shipped(), lambda tried: plan_under(frozenset(tried.items())))
+
+
+def applied(conn: Driver, advice: Advice | Settings) -> AbstractContextManager[None]:
+    """A block in which the advice holds. The earlier values return when it ends.
+
+    The block is a transaction in autocommit, and otherwise a savepoint in the caller's
+    transaction. An exception rolls it back. `advice` may also be a mapping of settings, such as
+    those that a sweep proved.
+    """
+    settings = advice.settings if isinstance(advice, Advice) else advice
+    if not isinstance(settings, Mapping):
+        raise InputError(f"Expected advice or settings, and got {type(advice).__qualname__}.")
+    if foreign := sorted(settings.keys() - catalog().keys()):
+        raise InputError(f"pgservo does not tune {', '.join(foreign)}.", "Use SET LOCAL for that.")
+    return borrowed.holding(conn, {name: str(value) for name, value in settings.items()})

@@ -1,0 +1,104 @@
+"""How advice is shown. The text is SQL: statements to paste, and everything else as comments."""
+
+import shlex
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from pgservo.cli import output
+from pgservo.errors import Error, InputError
+from pgservo.knobs import describe
+from pgservo.records.advice import Entry
+
+_EVIDENCE = {
+    "estimated": "estimated, from the planner's figures",
+    "counters": "counters, from execution; no change has been measured",
+    "measured": "measured, by a sweep",
+}
+_MOST_UNTESTED = 3
+
+
+def warn(warning: str) -> None:
+    output.note(f"Warning: {warning}")
+
+
+def sweep_command(file: Path | None, where: Mapping[str, str | None]) -> str:
+    """With the same connection options, except a connection string: it may hold a password."""
+    words = [
+        word
+        for option, value in where.items()
+        if value
+        for word in (option, "CONNINFO" if "=" in value or "://" in value else value)
+    ]
+    if file is None:
+        sweep = shlex.join(["pgservo", "sweep", "workload.yaml", *words])
+        return f"pgservo capture LOG > workload.yaml && {sweep}"
+    return shlex.join(["pgservo", "sweep", "QUERY.sql" if str(file) == "-" else str(file), *words])
+
+
+def show(entries: Sequence[Entry], sweep: str, tier: str | None, as_json: bool) -> None:
+    if as_json:
+        output.print_json(queries=[_as_json(entry) for entry in entries], tier=tier, sweep=sweep)
+        return
+    for entry in entries:
+        print("\n".join(_lines(entry)), end="\n\n")
+    if not entries:
+        print("-- Nothing to change: pg_stat_statements has counted no read-only query here yet.")
+    if any(e.status == "advised" and e.advice.evidence != "measured" for e in entries):
+        print("-- Only a measurement proves a gain. To search and prove, run:")
+        print(*(f"--   {line}" for line in sweep.splitlines()), sep="\n")
+
+
+def require_an_answer(entries: Sequence[Entry]) -> None:
+    """Fails if something went wrong and nothing went right."""
+    wrong = [entry for entry in entries if entry.status in ("failed", "invalid")]
+    if wrong and not any(entry.status == "advised" for entry in entries):
+        kind = InputError if wrong[0].status == "invalid" else Error
+        raise kind(f"No query could be planned. {wrong[0].name}: {wrong[0].advice.notes[0]}")
+
+
+def _as_json(entry: Entry) -> dict[str, object]:
+    advice = entry.advice
+    return {
+        "name": entry.name,
+        "queryid": None if advice.queryid is None else str(advice.queryid),
+        "status": entry.status,
+        "sql": entry.sql,
+        "settings": advice.settings,
+        "reasons": advice.reasons if entry.status == "advised" else advice.notes,
+        "evidence": advice.evidence,
+        "changes": [
+            {"settings": dict(step.settings), "node": step.node, "extra_memory": step.extra_memory}
+            for step in advice.steps
+        ],
+        "untested": [{"settings": dict(c.settings), "reasons": c.reasons} for c in advice.untested],
+    }
+
+
+def _lines(entry: Entry) -> Iterator[str]:
+    advice = entry.advice
+    advised = entry.status == "advised"
+    yield _comment(
+        f"{entry.name} (evidence: {_EVIDENCE[advice.evidence]})" if advised else entry.name
+    )
+    if entry.sql:
+        yield _comment(textwrap.shorten(entry.sql, 190, placeholder=" ..."))
+    for step in advice.steps:
+        yield _comment(step.explanation)
+        # These are catalog knobs, whose names and values never hold a quote.
+        yield from (f"SET {name} = '{value}';" for name, value in step.settings.items())
+    if advised and not advice.steps:
+        yield _comment("Nothing to change.")
+    yield from map(_comment, advice.notes)
+    for candidate in advice.untested[:_MOST_UNTESTED]:
+        yield _comment(
+            f"Only worth a trial: {describe(candidate.settings)}. {candidate.reasons[0]}"
+        )
+
+
+def _comment(text: str) -> str:
+    """A table's name can hold a line break or an escape, which must not end the comment."""
+    printable = "".join(c if c.isprintable() else " " for c in text)
+    return textwrap.fill(
+        printable, 100, initial_indent="-- ", subsequent_indent="--   ", break_on_hyphens=False
+    )

@@ -1,0 +1,80 @@
+"""`pgservo recommend`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pgservo.cli import options
+
+app = typer.Typer()
+
+
+@app.command()
+def recommend(
+    file: Annotated[
+        Path | None, typer.Argument(help="SQL or workload file; - is stdin.", show_default=False)
+    ] = None,
+    plan: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Saved EXPLAIN output; - is stdin. Needs no server."),
+    ] = None,
+    analyze: Annotated[
+        bool, typer.Option("--analyze", help="Run each query once, read-only, for its counters.")
+    ] = False,
+    timeout: Annotated[str, typer.Option(help="Longest that one query may take.")] = "1m",
+    top: Annotated[int, typer.Option(min=1, help="How many queries, without a file.")] = 10,
+    memory: options.Memory = "512MB",
+    cpus: options.Cpus = None,
+    allow_volatile: options.AllowVolatile = False,
+    dbname: options.Dbname = None,
+    host: options.Host = None,
+    port: options.Port = None,
+    username: options.Username = None,
+    state: options.State = None,
+    json: options.Json = False,
+) -> None:
+    """Suggest settings for queries, a saved plan or the top queries.
+
+    It changes nothing, and runs no query without --analyze. With neither FILE nor --plan, it
+    takes SQL that is piped in, or else the costliest queries in pg_stat_statements.
+    """
+    from pgservo.cli import advice_report
+    from pgservo.records.tuning import Budget
+    from pgservo.units import parse_duration, parse_size
+
+    budget = Budget(parse_size(memory), cpus)
+    seconds = parse_duration(timeout)
+    if seconds <= 0:
+        raise typer.BadParameter("it must be more than zero.", param_hint="--timeout")
+    if plan and (file or analyze):
+        raise typer.BadParameter("it takes neither a FILE nor --analyze.", param_hint="--plan")
+    if plan:
+        from pgservo.drivers.saved_plan import advise_on_plan
+
+        entries = [advise_on_plan(plan, budget, state)]
+        advice_report.show(entries, "pgservo sweep QUERY.sql", None, json)
+        return
+
+    from pgservo.drivers.recommend import Request, recommend_on
+    from pgservo.pg.connection import Target
+
+    file = file or _piped()
+    request = Request(file, top, budget, analyze, seconds, allow_volatile)
+    target = Target.from_options(dbname, host, port, username)
+    entries, tier = recommend_on(target, request, state, advice_report.warn)
+    where = {"-d": dbname, "-h": host, "-p": port, "-U": username}
+    advice_report.show(entries, advice_report.sweep_command(file, where), tier, json)
+    advice_report.require_an_answer(entries)
+
+
+def _piped() -> Path | None:
+    """Standard input, if something is waiting on it. A silent pipe must not hang the command."""
+    import io
+    import select
+    import sys
+
+    stream = sys.stdin.buffer if sys.stdin and not sys.stdin.isatty() else None
+    if isinstance(stream, io.BufferedReader) and select.select([stream], [], [], 0.1)[0]:
+        return Path("-") if stream.peek(1) else None
+    return None

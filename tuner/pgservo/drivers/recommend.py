@@ -1,0 +1,204 @@
+"""Advice from a server: for given queries, or for those that have cost it most."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from pgservo.decide.advice import Planner, advise
+from pgservo.decide.evidence import from_counters, from_sweep
+from pgservo.decide.guard import Situation
+from pgservo.decide.statements import by_query
+from pgservo.drivers.sweep import text_hash
+from pgservo.experiment.admission import Admission, SkipError, safe_cause
+from pgservo.experiment.subject import CONTROL, Subject
+from pgservo.knobs import Settings, describe
+from pgservo.pg import rules, statements
+from pgservo.pg.capabilities import inspect
+from pgservo.pg.connection import INSUFFICIENT_PRIVILEGE, ServerError, Target, connect
+from pgservo.pg.generic import explain_generic
+from pgservo.pg.replay import CutOffError, GaveWayError, Replayer
+from pgservo.readers.plans import plan_from_explain
+from pgservo.readers.statement import examine
+from pgservo.readers.workload import read_workload
+from pgservo.records.advice import Advice, Entry
+from pgservo.records.plan import Plan
+from pgservo.records.prior import Model
+from pgservo.records.rule import Rule
+from pgservo.records.statements import Usage
+from pgservo.records.tuning import Budget
+from pgservo.records.workload import Query, Refused, Sample
+from pgservo.store import model
+from pgservo.store.results import latest_result
+from pgservo.store.state import State, existing_state
+from pgservo.units import describe_duration
+
+_QUERY_START = re.compile(r"[\s(]*(SELECT|WITH)\b", re.IGNORECASE)
+_TEXTS_FOR_EACH = 20
+"""Statements read for each one wanted, since many of the costliest will write."""
+
+
+@dataclass(frozen=True)
+class Request:
+    file: Path | None
+    """None asks for the `top` costliest queries."""
+    top: int
+    budget: Budget
+    analyze: bool
+    seconds: float
+    allow_volatile: bool
+
+
+def recommend_on(
+    target: Target, request: Request, state_path: Path | None, warn: Callable[[str], None]
+) -> tuple[list[Entry], str]:
+    """An entry for each query, and the server's tier."""
+    workload = read_workload([request.file]) if request.file else None
+    with connect(target) as conn, Replayer(target) as replayer, existing_state(state_path) as state:
+        server = inspect(conn)
+        # By SET, as the user will apply the advice.
+        admission = Admission(
+            conn, server, replayer, 1000 * request.seconds, request.allow_volatile, as_rule=False
+        )
+        adviser = _Adviser(admission, model.load(state), request.budget, state, request.analyze)
+        if workload is None:
+            return adviser.top(request.top, warn), server.tier
+        for warning in workload.warnings:
+            warn(warning)
+        return [adviser.entry(query) for query in workload.entries], server.tier
+
+
+@dataclass(frozen=True)
+class _Adviser:
+    admission: Admission
+    prior: Model
+    budget: Budget
+    state: State | None
+    analyze: bool
+    """Run each query once, for its counters."""
+
+    def entry(self, query: Query | Refused, queryid: int | None = None) -> Entry:
+        """One query's trouble is that query's answer."""
+        if isinstance(query, Refused):
+            advice = Advice("estimated", notes=(f"Not planned: {query.reason}.",))
+            return Entry(query.name, advice, "invalid" if query.invalid else "skipped")
+        try:
+            return Entry(query.name, self._advise(query, queryid))
+        except (SkipError, ServerError, CutOffError, GaveWayError) as error:
+            denied = isinstance(error, ServerError) and error.sqlstate == INSUFFICIENT_PRIVILEGE
+            fix = '"pgservo doctor" prints the GRANT.' if denied else error.fix
+            note = f"Cannot plan, because: {safe_cause(error, query).rstrip('.')}. {fix}".strip()
+            expected = denied or not isinstance(error, ServerError) or _lacks_values(query)
+            advice = Advice("estimated", notes=(note,))
+            return Entry(query.name, advice, "skipped" if expected else "failed")
+
+    def top(self, count: int, warn: Callable[[str], None]) -> list[Entry]:
+        """The costliest read-only queries."""
+        conn, server = self.admission.conn, self.admission.server
+        snapshot = statements.read(conn)
+        if warning := statements.hidden_warning(snapshot, server.user):
+            warn(warning)
+        usage = by_query(snapshot.rows.values())
+        costliest = sorted(usage, key=lambda queryid: -usage[queryid].ms)[: _TEXTS_FOR_EACH * count]
+        texts = statements.texts(conn, costliest)
+
+        def entries() -> Iterator[Entry]:
+            for queryid in costliest:
+                sql = texts.get(queryid, "")
+                # Monitoring, ours included, is not what anyone wants tuned.
+                if not any(name in sql for name in ("pg_catalog.", "pg_stat_", "pgservo.")):
+                    statement = examine(sql)
+                    # Normalising can spoil the syntax, as in "extract($1 FROM x)".
+                    spoilt = statement.error_at is not None and _QUERY_START.match(sql)
+                    if statement.refusal is None or spoilt:
+                        query = Query(f"query {queryid}", sql, placeholders=statement.placeholders)
+                        yield self._counted(query, queryid, usage[queryid])
+
+        return list(islice(entries(), count))
+
+    def _counted(self, query: Query, queryid: int, usage: Usage) -> Entry:
+        entry = self.entry(query, queryid)
+        advice, server = entry.advice, self.admission.server
+        if advice.evidence == "estimated":
+            advice = from_counters(advice, usage, server, self.budget)
+        each = describe_duration(usage.mean_ms / 1000)
+        calls = f"pg_stat_statements has counted {usage.calls:,} of its calls, at {each} each."
+        advice = replace(advice, queryid=queryid, notes=(*advice.notes, calls))
+        return Entry(entry.name, advice, "advised" if advice.settings else entry.status, query.sql)
+
+    def _advise(self, query: Query, queryid: int | None) -> Advice:
+        notes = []
+        planner: Planner
+        if _lacks_values(query):
+            nulls = replace(query, samples=(Sample((None,) * query.placeholders),))
+            subject = self._planning.admit(nulls)
+            planner = _generic_planner(subject)
+            notes.append("Its parameter values are unknown, so this is for its generic plan.")
+        else:
+            subject = self._planning.admit(query)
+            planner = subject.plan
+        plan = planner(CONTROL)
+        situation = subject.situation(plan, self.budget)
+        # These settings are for a session, where they replace whatever the client has set.
+        situation = replace(situation, fixed=frozenset())
+        advice = self._proved(query, queryid, situation, notes)
+        if advice is None:
+            if self.analyze and not _lacks_values(query):
+                situation = replace(situation, plan=self._observed(query, notes) or plan)
+            advice = advise(situation, self.prior, planner)
+        # A generic plan's id comes from guessed types, and need not be the application's.
+        queryid = queryid or (None if _lacks_values(query) else plan.queryid)
+        if rule := self._rules.get(queryid or 0):
+            in_force = describe({**rule.settings, **rule.execute_settings})
+            notes.append(f"A rule already sets {in_force} for it; this advice ignores the rule.")
+        return replace(advice, queryid=queryid, notes=(*advice.notes, *notes))
+
+    def _proved(
+        self, query: Query, queryid: int | None, situation: Situation, notes: list[str]
+    ) -> Advice | None:
+        place = self.admission.server.place
+        found = self.state and latest_result(self.state, place, text_hash(query), queryid)
+        if not found:
+            return None
+        day, tuning = found
+        advice = from_sweep(tuning, day, situation, same_values=not _lacks_values(query))
+        if advice is None:
+            notes.append(f"The sweep of {day} no longer fits its plan, server or budget.")
+        return advice
+
+    def _observed(self, query: Query, notes: list[str]) -> Plan | None:
+        try:
+            return self.admission.admit(query).observe(CONTROL)
+        except CutOffError:
+            notes.append("It was stopped at its time limit. Give a longer --timeout.")
+        except (SkipError, GaveWayError) as error:
+            notes.append(f"Not run. {error.cause} {error.fix}".strip())
+        except ServerError as error:
+            notes.append(f"It failed when run: {safe_cause(error, query)}.")
+        return None
+
+    @cached_property
+    def _planning(self) -> Admission:
+        """Planning calls no volatile function, so none needs refusing."""
+        return replace(self.admission, allow_volatile=True)
+
+    @cached_property
+    def _rules(self) -> dict[int, Rule]:
+        if self.admission.server.has_rules:
+            with suppress(ServerError):  # This role may not read them.
+                return {r.queryid: r for r in rules.read_all(self.admission.conn) if r.in_force}
+        return {}
+
+
+def _lacks_values(query: Query) -> bool:
+    return bool(query.placeholders and not query.samples)
+
+
+def _generic_planner(subject: Subject) -> Planner:
+    def plan(settings: Settings) -> Plan:
+        return plan_from_explain(explain_generic(subject.replayer, subject.call(settings)))
+
+    return plan

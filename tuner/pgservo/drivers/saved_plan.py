@@ -1,0 +1,32 @@
+"""Advice on a saved plan. It needs no server, and so loads no database driver."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from pgservo.decide.advice import advise
+from pgservo.decide.defaults import assumed
+from pgservo.knobs import catalog
+from pgservo.readers.files import label
+from pgservo.readers.plans import read_plan
+from pgservo.records.advice import Entry
+from pgservo.records.tuning import Budget
+from pgservo.store import model
+from pgservo.store.state import existing_state
+
+
+def advise_on_plan(path: Path, budget: Budget, state_path: Path | None) -> Entry:
+    plan = read_plan(path)
+    with existing_state(state_path) as state:
+        prior = model.load(state)
+    situation = assumed(plan, catalog(), budget)
+    # PostgreSQL 15 and older lack this switch, and a plan does not say which release wrote it.
+    unsure = {"enable_presorted_aggregate"} - plan.settings.keys()
+    advice = advise(replace(situation, fixed=frozenset(unsure)), prior)
+    notes = []
+    if not plan.analyzed:
+        notes.append(
+            "This plan was not run: EXPLAIN (ANALYZE, SETTINGS) shows what really happens."
+        )
+    if advice.settings and not plan.settings:
+        notes.append("The plan shows no settings, so the server is taken to have the defaults.")
+    return Entry(label(path), replace(advice, notes=(*advice.notes, *notes)))
