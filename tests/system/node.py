@@ -32,9 +32,10 @@ class Node(Database):
         path.write_text(path.read_text().replace(f"\n{text}\n", "\n"))
 
     def reload(self):
-        before = self.value("SELECT pg_conf_load_time()")
+        loaded = "SELECT extract(epoch FROM pg_conf_load_time())"
+        before = self.value(loaded)
         self.sql("SELECT pg_reload_conf()")
-        wait_until(lambda: self.value("SELECT pg_conf_load_time()") > before, "the reload")
+        wait_until(lambda: self.value(loaded) > before, "the reload")
 
     def alter(self, assignment):
         self.sql(f"ALTER SYSTEM {assignment}")

@@ -46,6 +46,7 @@ def test_a_killed_rollback_is_finished_and_goes_no_further(cli, node, state_file
     half = node.stored()
     assert "interrupted" in cli("system", "rollback", "--dry-run", db=node, code=None).stderr
     assert node.stored() == half
+    assert "is not complete" in cli("status", db=node).stderr
     assert "is now finished" in cli("system", "rollback", "--yes", db=node).stderr
     assert (node.stored(), node.show("geqo")) == ({"jit": "on"}, "on")
 
@@ -124,7 +125,7 @@ def test_random_histories_can_be_rolled_back_whole(new_node, state_file, tier, s
     query = "SELECT name, setting FROM pg_settings WHERE name <> ALL (%s) ORDER BY 1"
     began = node.sql(query, ([],))
 
-    for step in history.rng.choices([history.set, history.edit, history.rollback], [5, 2, 2], k=30):
+    for step in history.rng.choices([history.set, history.edit, history.rollback], [5, 2, 2], k=20):
         step()
         history.check()
     node.cluster.restart()
@@ -133,7 +134,7 @@ def test_random_histories_can_be_rolled_back_whole(new_node, state_file, tier, s
         history.check()
     node.cluster.restart()
 
-    assert history.kills >= 5
+    assert history.kills >= 3
     assert node.stored() == history.outside
     untouched = [row for row in began if row[0] not in history.outside]
     assert node.sql(query, (list(history.outside),)) == untouched

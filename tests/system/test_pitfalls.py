@@ -95,10 +95,11 @@ def test_a_reload_must_not_fail_or_carry_someone_elses_edit(node, changes):
 def test_what_is_loaded_or_waits_for_a_restart_is_no_pending_edit(new_node, changes_on, tier):
     node = new_node(tier)
     node.append(
-        "DateStyle = 'iso, dmy'\ntimezone = 'utc'\nsynchronous_commit = true\nWork_Mem = '0.1GB'\n"
+        "synchronous_commit = true\nWork_Mem = '0.1GB'\n"
         "wal_compression = yes\nlog_file_mode = 0640\nlog_directory = 'logs/'\napp.flag = 'x'\n"
         "tcp_keepalives_idle = 60\narchive_command = 'true'\ncpu_tuple_cost = 0.0123456789\n"
         "log_min_messages = debug\nshared_buffers = 20MB\napplication_name = 'x'\n"
+        "log_timezone = 'asia/kolkata'\ntimezone = 'asia/kolkata'\nDateStyle = 'german'\n"
         "recovery_prefetch = false\nmax_wal_size = '1.3GB'\nsyslog_facility = 'LOCAL1'"
     )
     node.reload()

@@ -12,12 +12,12 @@ BEGIN
     PERFORM pg_sleep(CASE WHEN more THEN with_more ELSE at_default END);
     RETURN more;
 END $$;
-CREATE TABLE wide AS SELECT i AS id, md5(i::text) AS note FROM generate_series(1, 200000) AS i;
+CREATE TABLE wide AS SELECT i AS id, md5(i::text) AS note FROM generate_series(1, 100000) AS i;
 CREATE INDEX ON wide (id);
 ANALYZE wide;
 """
-GAINS = "-- name: gains\nSELECT count(nap(0.2, 0));\n"
-LOSES = "-- name: loses\nSELECT count(nap(0, 0.08)) + 1;\n"
+GAINS = "-- name: gains\nSELECT count(nap(0.12, 0));\n"
+LOSES = "-- name: loses\nSELECT count(nap(0, 0.06)) + 1;\n"
 CHANGES_ROWS = "-- name: changes_rows\nSELECT bool_or(nap(0.02, 0));\n"
 
 
@@ -31,7 +31,7 @@ def tune(cli, tmp_path):
 
 
 def staged(node):
-    node.cluster.psql(STAGE)
+    node.cluster.psql(STAGE, node.name)
     return node
 
 
@@ -74,6 +74,18 @@ def test_a_query_that_would_lose_keeps_its_old_values(cli, tune, new_node):
     assert (node.value("SELECT nap(0, 0)"), node.value(seen)) == (True, False)
     cli("system", "rollback", "--yes", db=node)
     assert node.sql("SELECT state::text FROM pgservo.rules") == [("reverted",)] * 2
+
+
+def test_without_a_file_it_takes_the_daemons_samples(cli, extension_db):
+    db, query = staged(extension_db), "SELECT count(nap(%s, 0))"
+    assert "--replay" in cli("system", "tune", db=db, code=2).stderr
+    db.sql(query, (0.12,))
+    db.sql(
+        "SELECT pgservo._observe(array_agg(queryid), 600, true) FROM pg_stat_statements"
+        " WHERE query LIKE 'SELECT count(nap%'"
+    )
+    db.sql(query, (0.12,))
+    assert cli.json("system", "tune", db=db)["settings"] == {"work_mem": "16MB"}
 
 
 def test_settings_that_need_a_restart_are_only_estimates(tune, new_node):

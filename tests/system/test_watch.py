@@ -8,6 +8,7 @@ import pytest
 
 from pgservo.decide.system.harm import compare
 from pgservo.records.statements import Row, Usage
+from tests.daemon.rig import Rig
 from tests.support import wait_until
 
 # With geqo off this sleeps for 0.2 s, which no load on the machine can hide.
@@ -47,6 +48,17 @@ def test_harm_is_rolled_back_and_a_harmless_change_is_kept(cli, node):
     assert result["watch"]["rolled_back"]
     assert result["watch"]["randomised"] is False
     assert (node.stored(), node.show("geqo")) == ({"geqo_effort": "6"}, "on")
+
+
+def test_a_daemon_keeps_the_watch(cli, node, state_file):
+    rig = Rig(node, state_file)
+    with traffic(node):
+        cli("system", "set", "geqo=off", "--yes", db=node)
+        rig.start()
+        wait_until(lambda: rig.daemon.cycle() or rig.said("system_rollback"), "the rollback")
+        rig.stop()
+    assert "not randomised" in rig.said("system_rollback")[0]
+    assert (node.stored(), node.show("geqo")) == ({}, "on")
 
 
 def rows(rng, calls, means, outlier=0):

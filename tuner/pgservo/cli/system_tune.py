@@ -10,7 +10,7 @@ from pgservo.decide import pairs
 from pgservo.drivers.apply import Installation
 from pgservo.drivers.sweep import SweepOptions
 from pgservo.drivers.system_apply import make_with_shields, shield_rules
-from pgservo.drivers.system_tune import SystemTune
+from pgservo.drivers.system_tune import SystemTune, weighted_samples
 from pgservo.errors import UnsafeError
 from pgservo.knobs import catalog, describe
 from pgservo.pg import rules
@@ -27,9 +27,10 @@ from pgservo.units import describe_duration, describe_size
 def tune(
     files: Sequence[Path], target: Target, options: SweepOptions, concurrency: int, to: Report
 ) -> tuple[Server, SystemTuning, list[Installation]]:
-    workload = read_workload(files)
+    workload = read_workload(files) if files else None
     with connect(target) as conn, Replayer(target) as replayer:
         server = inspect(conn)
+        workload = workload or weighted_samples(conn, server)
         for warning in workload.warnings:
             output.note(f"Warning: {warning}")
         memory = describe_size(options.budget.memory)

@@ -13,6 +13,7 @@ from pgservo.records.daemon import Heartbeat, Proposal, Saving
 from pgservo.records.live import Arms, Experiment
 from pgservo.records.rule import Rule, RuleState
 from pgservo.records.server import Server
+from pgservo.store import system_changes
 from pgservo.store.shelves import Shelf
 from pgservo.store.state import State, default_path
 
@@ -80,6 +81,12 @@ def _read_shelves(state: State, status: Status) -> dict[str, Saving]:
     place = status.server.place
     if status.daemon_pid:
         status.heartbeat = Shelf(state, place, "heartbeat", Heartbeat).all().get(place.node)
+    status.warnings += [
+        f"Change {change.id} ({change.summary}) is not complete. If it was interrupted, the next "
+        '"pgservo system set" or "rollback" finishes or undoes it.'
+        for change in system_changes.in_cluster(state, place.cluster)
+        if change.status == "intended"
+    ]
     approvals = Shelf(state, place, "approval", Proposal).all()
     proposals = Shelf(state, place, "proposal", Proposal).all() | approvals
     status.proposals = list(proposals.values())

@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from pgservo.controllers.query.samples import sampled_queries
 from pgservo.decide.system import moves
 from pgservo.decide.system.files import outranks_files
 from pgservo.drivers.sweep import SweepOptions, new_tuning, require_database
-from pgservo.errors import Error
+from pgservo.errors import Error, InputError
 from pgservo.experiment.admission import Admission, SkipError, outcome
 from pgservo.experiment.search import time_baseline
 from pgservo.experiment.system.members import Member, members_of
@@ -16,6 +17,7 @@ from pgservo.experiment.system.proof import LostError, SystemProof
 from pgservo.experiment.system.search import SystemSearch
 from pgservo.knobs import catalog, describe
 from pgservo.pg import rules, system
+from pgservo.pg.capabilities import calls_by_queryid
 from pgservo.pg.connection import Connection, ServerError
 from pgservo.pg.replay import CutOffError, GaveWayError, Replayer
 from pgservo.readers.system_policy import policy
@@ -25,9 +27,24 @@ from pgservo.records.system_tuning import SystemTuning
 from pgservo.records.workload import Workload
 from pgservo.units import describe_duration
 
-# In passes over the workload: comparing rows, then about eight rounds of two arms.
-_PROOF_PASSES = 19
-_PROOF_SHARE = (0.25, 0.65)
+_FEWEST_PASSES = 15
+"""Over the workload, to time it, find even an enormous gain and prove that."""
+_PROOF_SHARE = (0.25, 0.75)
+
+
+def weighted_samples(conn: Connection, server: Server) -> Workload:
+    """The daemon's samples, each query with the calls that pg_stat_statements has counted."""
+    queries = {}
+    if server.has_rules:
+        rules.require(conn, server, "_samples")
+        queries = sampled_queries(conn)
+    if not queries:
+        raise InputError(
+            "No workload file was given, and no daemon is keeping samples in this database.",
+            'Name a file, or run "pgservo run --replay" on a server that has the extension.',
+        )
+    calls = calls_by_queryid(conn)
+    return Workload(tuple(replace(q, calls=calls.get(queryid)) for queryid, q in queries.items()))
 
 
 class SystemTune:
@@ -45,7 +62,7 @@ class SystemTune:
         self._conn, self._server, self._options, self._say = conn, server, options, say
         self._concurrency = concurrency
         self._ends = time.monotonic() + options.seconds
-        limit_ms = 1000 * options.seconds / _PROOF_PASSES
+        limit_ms = 1000 * options.seconds / _FEWEST_PASSES
         self._admission = Admission(
             conn, server, replayer, limit_ms, options.allow_volatile, as_rule=False
         )
@@ -66,7 +83,8 @@ class SystemTune:
     def _admit(self, workload: Workload, result: SystemTuning) -> None:
         budget = self._options.budget
         each = replace(budget, memory=budget.memory // self._concurrency)
-        tunings, in_force = {tuning.name: tuning for tuning in result.queries}, self._rules()
+        tunings = {tuning.name: tuning for tuning in result.queries}
+        existing, may_shield = self._rules()
         for query in workload.queries:
             if self._left() <= 0:
                 raise SkipError("Time ran out during the baselines.", "Give a larger --budget.")
@@ -79,31 +97,40 @@ class SystemTune:
                 time_baseline(subject, tuning)
                 # However quick it is, it must not become slower.
                 tuning.verdict, tuning.reasons = None, []
-                self.members += members_of(subject, tuning, in_force, each)
+                self.members += members_of(subject, tuning, existing, may_shield, each)
             except (SkipError, ServerError, CutOffError, GaveWayError) as error:
                 tuning.conclude(*outcome(error, query))
         if not self.members:
             why = "".join(f" {t.name}: {t.reasons[0]}" for t in result.queries[:1])
             raise Error(f"No query could be measured.{why}")
 
-    def _rules(self) -> dict[int, Rule] | None:
-        if not self._server.has_rules:
-            return None
-        rules.require(self._conn, self._server)
-        if rules.paused(self._conn) or self._server.settings["pgservo.enabled"].value == "off":
-            return None
-        return {rule.queryid: rule for rule in rules.read_all(self._conn)}
+    def _rules(self) -> tuple[dict[int, Rule], bool]:
+        """The rules that can act here, and whether more can be written."""
+        found: dict[int, Rule] = {}
+        if not self._server.has_rules or self._server.settings["pgservo.enabled"].value == "off":
+            return found, False
+        try:
+            rules.require(self._conn, self._server)
+            if rules.paused(self._conn):
+                return found, False
+            found = {rule.queryid: rule for rule in rules.read_all(self._conn)}
+            rules.require_writable(self._conn, self._server)
+        except Error as error:
+            self._say(f"Warning: no query can be shielded by a rule. {error}")
+            return found, False
+        return found, True
 
     def _search(self, result: SystemTuning) -> SystemSearch:
         one_pass = sum(member.baseline_ms for member in self.members) / 1000
         self._say(f"One pass over the workload takes {describe_duration(one_pass)}. Searching.")
         least, most = (share * self._left() for share in _PROOF_SHARE)
-        held_back = min(max(_PROOF_PASSES * one_pass, least), most)
+
+        def may_go_on(gain: float) -> bool:
+            return self._left() > min(max(moves.proof_passes(gain) * one_pass, least), most)
+
         groups = list(filter(None, map(self._ladders, policy().search)))
         current = {name: self._server.settings[name].shown for group in groups for name in group}
-        search = SystemSearch(
-            self.members, groups, current, self._rng, lambda: self._left() > held_back, self._say
-        )
+        search = SystemSearch(self.members, groups, current, self._rng, may_go_on, self._say)
         result.converged = search.run()
         result.candidates = search.candidates
         return search

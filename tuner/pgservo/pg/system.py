@@ -109,12 +109,12 @@ def wait_for_writers(conn: Connection) -> None:
 
 def reload(conn: Connection, target: Target) -> Configuration:
     """Reloads, and returns what a session that began afterwards sees."""
-    asked = conn.value("SELECT pg_catalog.clock_timestamp()::text")
+    asked = conn.value("SELECT extract(epoch FROM pg_catalog.clock_timestamp())")
     conn.rows("SELECT pg_catalog.pg_reload_conf()")
     deadline = time.monotonic() + _RELOAD_SECONDS
     while time.monotonic() < deadline:
         with connect(target) as fresh:
-            if fresh.value("SELECT pg_catalog.pg_conf_load_time() >= %s::timestamptz", (asked,)):
+            if fresh.value("SELECT extract(epoch FROM pg_catalog.pg_conf_load_time())") >= asked:
                 return read_configuration(fresh)
         time.sleep(0.02)
     raise Error(

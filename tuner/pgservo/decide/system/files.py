@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from pgservo.decide.system.values import same
+from pgservo.decide.system.values import is_choice, same
 from pgservo.errors import UnsafeError
 from pgservo.records.server import Setting
 from pgservo.records.system import Configuration, FileLine, Outcome
@@ -55,10 +55,10 @@ def require_no_pending_edits(
             warnings.append(f"{line.where} has a bad value for {name}: the server cannot restart.")
         elif _is_loaded(config, line, changes_nothing):
             continue
-        elif setting.source in _PER_SESSION if setting else name in config.overrides:
+        elif _cannot_tell(config, name, line):
             warnings.append(
-                f"This session overrides {name}, so it cannot tell whether {line.where} is an "
-                "edit that the reload will activate."
+                f"This session cannot tell whether {name} at {line.where} is an edit that the "
+                "reload will activate."
             )
         else:
             pending.append(f"{name} = '{_discreet(setting, line)}' at {line.where}")
@@ -121,9 +121,20 @@ def _is_loaded(
     if setting is None:
         # A plain name that passed the check is an old alias, or hidden from this role.
         return "." not in name or value == loaded
-    # The server tidies paths as it loads them.
-    tidied = value.rstrip("/") if setting.vartype == "string" else value
-    return same(setting, value, loaded) or tidied == loaded or changes_nothing(name, value)
+    # The server tidies paths and time zones as it loads them.
+    if name == "log_timezone":
+        return value.lower() == (loaded or "").lower()
+    tidied = value.rstrip("/") if name == "log_directory" else value
+    return same(setting, tidied, loaded) or changes_nothing(name, value)
+
+
+def _cannot_tell(config: Configuration, name: str, line: FileLine) -> bool:
+    """The session hides the server's value, or the file uses an alias that pg_settings omits."""
+    setting = config.server.settings.get(name)
+    if setting is None:
+        return name in config.overrides
+    alias = setting.vartype == "enum" and not is_choice(setting, line.value or "")
+    return alias or setting.source in _PER_SESSION
 
 
 def _discreet(setting: Setting | None, line: FileLine) -> str | None:

@@ -2,20 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import product
+from itertools import count, product
 
+from pgservo.decide.pairs import judge
 from pgservo.decide.system import values
 from pgservo.errors import InputError
 from pgservo.knobs import Catalog, Settings
 from pgservo.records.server import Server, Setting
 from pgservo.records.system_tuning import CacheUse, Estimate
-from pgservo.records.tuning import Budget
+from pgservo.records.tuning import Budget, Pair
 from pgservo.units import MB, describe_size, format_size
 
 Steps = tuple[int, ...]
 """For each knob of a group, how many rungs above or below its value."""
 
 _WORKERS = "max_parallel_workers_per_gather"
+_SMALLEST_GAIN = 1.1
+_SPARE_ROUNDS = 2
 _MANY_MISSES = 0.01
 _BUFFERS_STEP = 128 * MB
 
@@ -52,6 +55,13 @@ def lies_beyond(steps: Steps, bad: Steps) -> bool:
         step == 0 if worse == 0 else step / worse >= 1
         for step, worse in zip(steps, bad, strict=True)
     )
+
+
+def proof_passes(gain: float) -> float:
+    """Roughly how many passes over the workload it takes to compare rows and prove this gain."""
+    pair = Pair(max(gain, _SMALLEST_GAIN), 1)
+    rounds = next(n for n in count(1) if judge([pair] * n) is not None) + _SPARE_ROUNDS
+    return (rounds + 1) * (1 + 1 / pair.control_ms)
 
 
 def estimates(server: Server, cache: CacheUse, budget: Budget) -> list[Estimate]:

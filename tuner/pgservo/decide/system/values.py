@@ -54,6 +54,14 @@ def same(setting: Setting, one: str | None, other: str | None) -> bool:
         return False
 
 
+def is_choice(setting: Setting, text: str) -> bool:
+    try:
+        _choice(setting, text)
+    except InputError:
+        return False
+    return True
+
+
 def number(setting: Setting, text: str) -> float:
     """A numeric setting's value in its base unit, rounded as the server would."""
     text = text.strip().lower()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pgservo.changes.rules import RuleChanges
 from pgservo.controllers.cycle import Controller, Cycle, say
+from pgservo.controllers.system import SystemWatch
 from pgservo.decide.statements import diff
 from pgservo.drivers.daemon.metrics import Metrics
 from pgservo.drivers.daemon.queries import Queries
@@ -26,7 +27,7 @@ class Session:
     def __init__(self, target: Target, state_path: Path | None, metrics: Metrics) -> None:
         self._target, self._state_path, self._metrics = target, state_path, metrics
         self._queries = Queries(metrics)
-        self._controllers: list[Controller] = [self._queries]
+        self._controllers: list[Controller] = [self._queries, SystemWatch()]
         self._conn: Connection | None = None
         self._snapshot: tuple[Snapshot, float] | None = None
         self._problems: list[str] = []

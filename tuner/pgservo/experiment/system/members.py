@@ -34,6 +34,7 @@ class Member:
     """What its rule sets, if it has one in force."""
     shieldable: bool
     budget: Budget
+    _effects: dict[object, object] = field(default_factory=dict)
     _times: dict[object, list[float]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -60,6 +61,12 @@ class Member:
 
         `roughly` also ignores the tuple queue where few rows are expected to pass through it.
         """
+        key = (frozenset(settings.items()), roughly)
+        if key not in self._effects:
+            self._effects[key] = self._effect(settings, roughly)
+        return self._effects[key]
+
+    def _effect(self, settings: Settings, roughly: bool) -> object:
         plan, knobs = self.plan(settings), self._situation.catalog
         nodes = node_names(plan)
         ignored = "pgservo.tuple_" if roughly and not _fills_a_queue(plan) else ()
@@ -100,13 +107,10 @@ class Member:
 
 
 def members_of(
-    subject: Subject, tuning: Tuning, rules: Mapping[int, Rule] | None, budget: Budget
+    subject: Subject, tuning: Tuning, rules: Mapping[int, Rule], may_shield: bool, budget: Budget
 ) -> list[Member]:
-    """A few typical calls, which share the weight of all, and a heavy one.
-
-    `rules` is None where pgservo cannot write any.
-    """
-    found = [rules[queryid] for queryid in subject.family if rules and queryid in rules]
+    """A few typical calls, which share the weight of all, and a heavy one."""
+    found = [rules[queryid] for queryid in subject.family if queryid in rules]
     active = [rule for rule in found if rule.in_force or rule.state == RuleState.TRIAL]
     ruled = next(({**r.settings, **r.execute_settings} for r in active if r.in_force), {})
     if ruled.keys() & subject.session.keys():
@@ -115,8 +119,13 @@ def members_of(
     chosen = typical[:_TYPICAL_CASES]
     weights = [(case, _calls([case]) * _calls(typical) / _calls(chosen)) for case in chosen]
     weights += [(case, _calls([case])) for case in subject.cases if case.heavy][:1]
-    shieldable = rules is not None and bool(subject.family) and not active
-    return [Member(subject, tuning, *weighted, ruled, shieldable, budget) for weighted in weights]
+    shieldable = may_shield and bool(subject.family) and not active
+    # Samples give only the proportions among a query's calls.
+    scale = (subject.query.calls or _calls(subject.cases)) / _calls(subject.cases)
+    return [
+        Member(subject, tuning, case, weight * scale, ruled, shieldable, budget)
+        for case, weight in weights
+    ]
 
 
 def sharing_a_rule(members: Sequence[Member], losers: Collection[Member]) -> set[Member]:

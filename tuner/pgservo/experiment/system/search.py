@@ -6,8 +6,9 @@ been timed with, and a candidate is dropped as soon as the queries that are left
 
 import math
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from pgservo.decide.schedule import CUT_OFF
 from pgservo.decide.system.moves import Steps, lies_beyond, moves
@@ -16,18 +17,18 @@ from pgservo.experiment.system.members import Member, sharing_a_rule
 from pgservo.knobs import Settings, describe
 from pgservo.pg.connection import ServerError
 from pgservo.pg.replay import CutOffError
+from pgservo.records.tuning import Pair
 
 _LOSING = 1.15
 _NOISE_MS = 0.5
 _SHIELD_COST = 1.1
 """A query that needs a rule counts as this much slower: others like it will have no rule."""
-_QUERIES_PER_SHIELD = 3
+_MOST_SHIELDED = 1 / 3
+_LAST_FEW = 3
 _WORTH_OF_TOTAL = 0.02
 _WORTH_OF_AFFECTED = 0.05
-
-
-class _OutOfTimeError(Exception):
-    pass
+_MOST_OF_THE_GAIN = 0.6
+_CHEAP_MS = 100
 
 
 @dataclass
@@ -37,10 +38,13 @@ class SystemSearch:
     """Knobs that are tried together, each with its values in order."""
     current: Settings
     rng: random.Random
-    may_go_on: Callable[[], bool]
+    may_go_on: Callable[[float], bool]
+    """Given the leader's speed-up, which decides how long its proof will take."""
     say: Callable[[str], None]
     path: list[Settings] = field(default_factory=list)
     """Each set of values that led, the best last."""
+    _gain: float = 1.0
+    _out_of_time: bool = False
     _tried: set[object] = field(default_factory=set)
 
     @property
@@ -50,21 +54,33 @@ class SystemSearch:
     def run(self) -> bool:
         """True if it converged, and False if time ran out."""
         idle = turn = 0
-        try:
-            while idle < len(self.groups):
-                idle = 1 if self._improve(self.groups[turn % len(self.groups)]) else idle + 1
-                turn += 1
-        except _OutOfTimeError:
-            return False
-        return True
+        while idle < len(self.groups) and not self._out_of_time:
+            idle = 1 if self._improve(self.groups[turn % len(self.groups)]) else idle + 1
+            turn += 1
+        return not self._out_of_time
 
     def losers(self, settings: Settings) -> list[Member]:
         return [member for member in self.members if _loses(member, settings)]
 
     def _improve(self, ladders: Mapping[str, Sequence[str]]) -> bool:
         leader = self.path[-1] if self.path else CONTROL
-        total = self._total(leader)
-        scored: list[tuple[float, Settings]] = []
+        worth = self._total(leader) * _WORTH_OF_TOTAL
+        scored = list(self._scores(ladders, leader))
+        least = min((score for score, _ in scored), default=math.inf)
+        if least > self._total(leader) - worth:
+            return False
+        # Of moves that are about as good, the smallest: fewer settings, and less memory.
+        best = next(settings for score, settings in scored if score <= least + worth / 2)
+        if not self._holds_up(best, leader):
+            return False
+        self.path.append(self._pruned(best))
+        self._gain = self._total(CONTROL) / self._total(best)
+        self.say(f"Leading, at about {self._gain:.2f}x: {describe(self.path[-1])}")
+        return True
+
+    def _scores(
+        self, ladders: Mapping[str, Sequence[str]], leader: Settings
+    ) -> Iterator[tuple[float, Settings]]:
         bad: list[Steps] = []
         for steps, values in moves(ladders, {**self.current, **leader}):
             settings = {n: v for n, v in {**leader, **values}.items() if v != self.current[n]}
@@ -74,67 +90,67 @@ class SystemSearch:
                 score = self._score(settings, leader)
             except (CutOffError, ServerError):  # Such as running out of shared memory.
                 score = math.inf
-            if score > total * (1 + _WORTH_OF_TOTAL):
+            if score == math.inf:
                 bad.append(steps)
-            elif score < total * (1 - _WORTH_OF_TOTAL):
-                scored.append((score, settings))
-        if not scored:
-            return False
-        # Of moves that are about as good, the smallest: fewer settings, and less memory.
-        least = min(score for score, _ in scored)
-        best = next(each for score, each in scored if score <= least + total * _WORTH_OF_TOTAL / 2)
-        if not self._holds_up(best, leader):
-            return False
-        self.path.append(self._pruned(best))
-        gain = self._total(CONTROL) / self._total(best)
-        self.say(f"Leading, at about {gain:.2f}x: {describe(self.path[-1])}")
-        return True
+            yield score, settings
 
     def _score(self, settings: Settings, leader: Settings) -> float:
         """The weighted total, or infinity for a candidate that is over budget or was dropped."""
-        self._check_time()
-        if any(member.objection(settings) for member in self.members):
+        if not self._has_time() or any(member.objection(settings) for member in self.members):
             return math.inf
         waiting = [member for member in self.members if member.known_ms(settings) is None]
         waiting.sort(key=lambda member: member.weight * member.baseline_ms)
-        total = self._total(leader)
+        too_slow = self._total(leader) * (1 + _WORTH_OF_TOTAL)
         while True:
             # Hope that every query yet to run will gain a lot; the last few may gain anything.
-            kept = 0.5 if len(waiting) > _QUERIES_PER_SHIELD else 0
+            kept = 0.5 if len(waiting) > _LAST_FEW else 0
             hoped = {m: kept * (m.known_ms(leader) or m.baseline_ms) for m in waiting}
-            if (
-                not self._shields_suffice(settings)
-                or self._total(settings, hoped) > total * _LOSING
-            ):
+            if not self._shields_suffice(settings) or self._total(settings, hoped) > too_slow:
                 return math.inf
             if not waiting:
                 return self._total(settings)
+            if not self._has_time():
+                return math.inf
             self._time(waiting.pop(), settings)
 
     def _time(self, member: Member, settings: Settings) -> None:
-        self._check_time()
         self._tried.add(frozenset(settings.items()))
         member.remember(settings, member.run(settings, CUT_OFF))
         if _loses(member, settings) and not member.shieldable:
-            # One slow run would end the candidate, and the machine may just have become busier.
-            pair = member.pair(CONTROL, settings, 2 * CUT_OFF, self.rng)
-            member.remember(settings, member.baseline_ms * pair.candidate_ms / pair.control_ms)
+            self._recheck(member, CONTROL, settings)  # One slow run would end the candidate.
 
     def _holds_up(self, settings: Settings, leader: Settings) -> bool:
         """Runs both afresh, side by side: remembered timings are old, and the best was lucky."""
-        old = new = 0.0
-        for member in self.members:
-            if member.effect(settings, roughly=True) != member.effect(leader, roughly=True):
-                self._check_time()
-                try:
-                    pair = member.pair(leader, settings, 2 * CUT_OFF, self.rng)
-                except ServerError:
+        gainers = self._main_gainers(settings, leader)
+        cheap = sum(member.baseline_ms for member in gainers) < _CHEAP_MS
+        try:
+            for member in self.losers(settings):
+                self._recheck(member, CONTROL, settings)
+            for _ in range(3 if cheap else 1):
+                timed = [(m.weight, self._recheck(m, leader, settings)) for m in gainers]
+                old = sum(weight * pair.control_ms for weight, pair in timed)
+                new = sum(weight * (pair.candidate_ms + _NOISE_MS) for weight, pair in timed)
+                if new >= old * (1 - _WORTH_OF_AFFECTED):
                     return False
-                member.remember(leader, pair.control_ms)
-                member.remember(settings, pair.candidate_ms)
-                old += member.weight * _shielded(member, leader, pair.control_ms)
-                new += member.weight * _shielded(member, settings, pair.candidate_ms)
-        return new < old * (1 - _WORTH_OF_AFFECTED) and self._shields_suffice(settings)
+        except ServerError:
+            return False
+        return self._total(settings) < self._total(leader) and self._shields_suffice(settings)
+
+    def _main_gainers(self, settings: Settings, leader: Settings) -> list[Member]:
+        """The few that make most of the gain."""
+        old, new = self._costs(leader), self._costs(settings)
+        saved = {member: max(old[member] - new[member], 0) for member in self.members}
+        ranked = sorted(saved, key=saved.__getitem__, reverse=True)
+        most = _MOST_OF_THE_GAIN * sum(saved.values())
+        ahead = accumulate((saved[member] for member in ranked), initial=0)
+        return [member for member, so_far in zip(ranked, ahead, strict=False) if so_far < most]
+
+    def _recheck(self, member: Member, old: Settings, new: Settings) -> Pair:
+        pair = member.pair(old, new, 2 * CUT_OFF, self.rng)
+        # In proportion, because the machine may have become busier or quieter since.
+        known = member.known_ms(old) or member.baseline_ms
+        member.remember(new, known * pair.candidate_ms / pair.control_ms)
+        return pair
 
     def _pruned(self, settings: Settings) -> Settings:
         """Without the values that a later move has left with nothing to do."""
@@ -145,29 +161,29 @@ class SystemSearch:
         return settings
 
     def _shields_suffice(self, settings: Settings) -> bool:
+        """Values that much of the workload must be kept from are not values for the server."""
         losers = self.losers(settings)
-        queries = len({member.tuning.name for member in self.members})
-        few = len({m.tuning.name for m in losers}) <= max(1, queries // _QUERIES_PER_SHIELD)
-        return few and all(member.shieldable for member in losers)
+        names, everyone = ({m.tuning.name for m in each} for each in (losers, self.members))
+        lost = sum(member.weight * member.baseline_ms for member in losers)
+        share = max(len(names) / len(everyone), lost / self._total(CONTROL))
+        return all(m.shieldable for m in losers) and (len(names) <= 1 or share <= _MOST_SHIELDED)
 
     def _total(self, settings: Settings, assumed: Mapping[Member, float] | None = None) -> float:
+        return sum(self._costs(settings, assumed).values())
+
+    def _costs(
+        self, settings: Settings, assumed: Mapping[Member, float] | None = None
+    ) -> dict[Member, float]:
         shielded = sharing_a_rule(self.members, self.losers(settings))
         times = {member: member.known_ms(settings) or member.baseline_ms for member in self.members}
         times |= assumed or {}
         times |= {member: _SHIELD_COST * member.baseline_ms for member in shielded}
-        return sum(member.weight * ms for member, ms in times.items())
+        return {member: member.weight * ms for member, ms in times.items()}
 
-    def _check_time(self) -> None:
-        if not self.may_go_on():
-            raise _OutOfTimeError
+    def _has_time(self) -> bool:
+        self._out_of_time = self._out_of_time or not self.may_go_on(self._gain)
+        return not self._out_of_time
 
 
 def _loses(member: Member, settings: Settings) -> bool:
-    ms, baseline_ms = member.known_ms(settings), member.known_ms(CONTROL)
-    return bool(
-        ms and baseline_ms and ms > _LOSING * max(baseline_ms, member.baseline_ms) + _NOISE_MS
-    )
-
-
-def _shielded(member: Member, settings: Settings, ms: float) -> float:
-    return _SHIELD_COST * member.baseline_ms if _loses(member, settings) else ms
+    return (member.known_ms(settings) or 0) > _LOSING * member.baseline_ms + _NOISE_MS

@@ -1,0 +1,33 @@
+"""Server-wide changes under the daemon: it repairs interrupted ones, and keeps their watches."""
+
+import logging
+import time
+from functools import partial
+
+from pgservo.changes.settings import SettingChanges
+from pgservo.changes.watch import CAVEAT, Watcher
+from pgservo.controllers.cycle import Cycle
+
+
+class SystemWatch:
+    def step(self, cycle: Cycle) -> None:
+        if cycle.state is None:
+            return
+        acts = cycle.config.mode == "auto"
+        say = partial(cycle.say, "system_change") if acts else cycle.problems.append
+        SettingChanges(cycle.target, cycle.state, say).reconcile(dry_run=not acts)
+        watcher = Watcher(cycle.target, cycle.state, say)
+        for watch in watcher.current():
+            harm = watcher.look(watch).harm
+            found = f"Since change {watch.change}, {harm}. {CAVEAT}"
+            if harm and acts:
+                watcher.roll_back(watch, harm)
+                cycle.say("system_rollback", f"{found} It was rolled back.", logging.WARNING)
+                return  # An earlier change may have looked harmful only because of this one.
+            if harm:
+                advice = f"To undo it: pgservo system rollback {watch.change}"
+                cycle.say("system_harm", f"{found} {advice}", logging.WARNING)
+            if harm or time.time() >= watch.ends:
+                watcher.end(watch)
+            else:
+                cycle.summary.append(f"watched change {watch.change}")
