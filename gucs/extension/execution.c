@@ -191,5 +191,5 @@ servo_execution_end(ServoExecution *running, void (*end) (QueryDesc *))
 	if (ended.ticket.slot)
 		servo_report_completion(&ended.ticket, &outcome);
 	if (ended.observed)
-		servo_observe(query, &outcome, ended.may_sample);
+		servo_observe(query, &outcome, ended.may_sample, INSTR_TIME_GET_DOUBLE(after));
 }

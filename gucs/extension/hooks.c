@@ -173,10 +173,12 @@ servo_run(QueryDesc *query, ScanDirection direction, uint64 count)
 static void
 servo_finish(QueryDesc *query)
 {
+	bool		runs_nodes = query->plannedstmt->hasModifyingCTE;
+	bool		does_work = runs_nodes || query->operation != CMD_SELECT;
 	Visit		visit;
 
-	/* Only a data-modifying WITH leaves plan nodes to run here. */
-	begin_visit(&visit, servo_execution_of(query), query->plannedstmt->hasModifyingCTE);
+	/* Triggers need timing but no settings, and a plain SELECT needs neither. */
+	begin_visit(&visit, does_work ? servo_execution_of(query) : NULL, runs_nodes);
 	PG_TRY();
 	{
 		next_finish(query);

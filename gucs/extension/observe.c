@@ -113,23 +113,11 @@ free_expired(void)
 			free_slot(slot);
 }
 
+/* The lease is left to servo_observe, which knows the time without asking. */
 bool
 servo_is_observed(int64 queryid)
 {
-	int			slot = servo_directory_find(&shared->directory, queryid);
-
-	if (slot < 0)
-		return false;
-	if (servo_clock() < shared->slots[slot].lease_end)
-		return true;
-
-	/* The daemon is gone, and will not clear its samples away. */
-	if (LWLockConditionalAcquire(shared->lock, LW_EXCLUSIVE))
-	{
-		free_expired();
-		LWLockRelease(shared->lock);
-	}
-	return false;
+	return servo_directory_find(&shared->directory, queryid) >= 0;
 }
 
 static bool
@@ -206,7 +194,7 @@ note_execution(int slot, QueryDesc *query, const ServoOutcome *outcome,
 
 /* Take note of a completed execution, if it has something to add. */
 void
-servo_observe(QueryDesc *query, const ServoOutcome *outcome, bool may_sample)
+servo_observe(QueryDesc *query, const ServoOutcome *outcome, bool may_sample, double now)
 {
 	int			slot = servo_directory_find(&shared->directory, query->plannedstmt->queryId);
 	Observation *observation;
@@ -217,6 +205,17 @@ servo_observe(QueryDesc *query, const ServoOutcome *outcome, bool may_sample)
 		return;
 	observation = &shared->slots[slot];
 
+	/* The daemon is gone, and will not clear its samples away. */
+	if (now >= observation->lease_end)
+	{
+		if (LWLockConditionalAcquire(shared->lock, LW_EXCLUSIVE))
+		{
+			free_expired();
+			LWLockRelease(shared->lock);
+		}
+		return;
+	}
+
 	if (may_sample && observation->with_samples && is_read_only(query->plannedstmt) &&
 		(query->params == NULL || query->params->paramFetch == NULL))
 	{
@@ -224,7 +223,7 @@ servo_observe(QueryDesc *query, const ServoOutcome *outcome, bool may_sample)
 		wants_sample = place >= 0 || outcome->ms > observation->slowest_ms;
 	}
 
-	if (wants_sample || servo_clock() >= observation->plan.noted_at + PLAN_INTERVAL)
+	if (wants_sample || now >= observation->plan.noted_at + PLAN_INTERVAL)
 	{
 		MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "pgservo observation",
 													  ALLOCSET_DEFAULT_SIZES);

@@ -29,7 +29,8 @@ typedef struct ServoSample
 extern Size servo_observations_size(void);
 extern void servo_observations_attach(LWLock *lock);
 extern bool servo_is_observed(int64 queryid);
-extern void servo_observe(QueryDesc *query, const ServoOutcome *outcome, bool may_sample);
+extern void servo_observe(QueryDesc *query, const ServoOutcome *outcome, bool may_sample,
+						  double now);
 
 /* sample.c */
 extern bool servo_take_sample(QueryDesc *query, double ms, ServoSample *sample);
