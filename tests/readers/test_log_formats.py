@@ -57,6 +57,7 @@ SAVED = {
     "xz": lambda text: lzma.compress(text.encode()),
     "two gzips": lambda text: b"".join(gzip.compress(p.encode()) for p in (text[:99], text[99:])),
     "crlf": lambda text: text.replace("\n", "\r\n"),
+    "crlf at the end": lambda text: text[:-1500] + text[-1500:].replace("\n", "\r\n"),
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
     "blank end": lambda text: text + "\n\n",
@@ -75,6 +76,12 @@ def test_wherever_a_piece_ends(tmp_path, monkeypatch, name):
     for size in range(500, 540):
         monkeypatch.setattr(source, "_PIECE", size)
         assert summary(read_text(tmp_path, text)) == FULL
+
+
+def test_padding_after_values_and_durations(tmp_path):
+    text = (LOGS / "statement-duration-15.log").read_text()
+    padded = re.sub(r"(?m)(ms|'0'|NULL)$", r"\1 ", text)
+    assert read_text(tmp_path, padded) == read_text(tmp_path, text)
 
 
 def test_another_encoding_is_never_guessed(tmp_path):
@@ -161,6 +168,12 @@ def test_a_message_that_lost_a_piece_is_not_used(tmp_path):
     found = read_text(tmp_path, "".join(line for line in lines if "#011FROM" not in line))
     assert not any("slow" in query.sql for query in found.queries)
     assert "lost a piece" in found.warnings[0]
+
+
+def test_a_csvlog_cut_early_in_a_record(tmp_path):
+    found = read_text(tmp_path, (LOGS / "csvlog-15.csv").read_text() + "2026-12-25 08:3")
+    assert summary(found) == FULL
+    assert "ends in the middle" in found.warnings[0]
 
 
 def test_a_cut_archive_gives_its_start(tmp_path):

@@ -106,6 +106,7 @@ PASTES = {
     "no-break spaces": lambda t: t.replace("  ", " \xa0"),
     "tabs": lambda t: t.replace(" " * 8, "\t"),
     "unknown lines": lambda t: t.replace("  Buffers: shared", "  Frobs: -> 3"),
+    "remarks": lambda t: t.replace("loops=2)", "loops=2) slow?").replace("4kB", "4kB  <-- spill"),
     "mailed": lambda t: t.replace(" rows=", "\nrows=").replace(" (actual", "\n(actual"),
     "single quotes": lambda t: "\n".join(f"'{line}'" for line in t.splitlines()),
     "PostgreSQL 10": lambda t: t.replace(" Time:", " time:").replace(".00 loops", " loops"),

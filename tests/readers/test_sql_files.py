@@ -144,6 +144,10 @@ def test_scripts(text, expected):
     assert outcomes(text) == expected
 
 
+def test_text_pasted_from_a_web_page():
+    assert "no-break spaces" in outcomes("SELECT\xa01")[0]
+
+
 def test_values_from_execute_and_bind():
     text = """PREPARE p (int, numeric(8, 2)[]) AS SELECT $1, $2;
         EXECUTE p(-1, NULL); DEALLOCATE p; SELECT $1 \\bind 'a b' \\g"""

@@ -39,16 +39,7 @@ def text_pieces(path: Path, encoding: str, flaws: Flaws) -> Iterator[str]:
         raise InputError(
             f'"{encoding}" is not a known encoding.', "Name one such as latin1 or windows-1252."
         )
-    pieces = webencodings.iter_decode(_byte_pieces(path, flaws), codec)[0]
-    crlf, held = None, ""
-    for piece in pieces:
-        # Where only some lines end in CRLF, the CR belongs to a query or a value.
-        if crlf is None and "\n" in piece:
-            crlf = piece.count("\r\n") == piece.count("\n")
-        if crlf:
-            piece = (held + piece).replace("\r\n", "\n")
-            piece, held = (piece[:-1], "\r") if piece.endswith("\r") else (piece, "")
-        yield piece
+    yield from webencodings.iter_decode(_byte_pieces(path, flaws), codec)[0]
 
 
 def _byte_pieces(path: Path, flaws: Flaws) -> Iterator[bytes]:
@@ -84,11 +75,16 @@ def entries(pieces: Iterable[str], boundary: re.Pattern[str], flaws: Flaws) -> I
         text, start = rest + piece, 0
         for match in boundary.finditer(text):
             if not skipping:
-                yield text[start : match.end()]
+                yield _with_lf(text[start : match.end()])
             start, skipping = match.end(), False
         rest = text[start:]
         if len(rest) > MAX_MESSAGE:
             flaws[TOO_LONG] += not skipping
             rest, skipping = rest[-KB:], True
     if rest and not skipping:
-        yield rest
+        yield _with_lf(rest)
+
+
+def _with_lf(entry: str) -> str:
+    """Unless the entry itself ends in CRLF, a CR inside it belongs to a query or a value."""
+    return entry.replace("\r\n", "\n") if entry.endswith("\r\n") else entry

@@ -68,7 +68,7 @@ def _start(entry: str, match: re.Match[str], prefix: PrefixReader, flaws: Flaws)
 
 
 def _text(entry: str, severity: re.Match[str]) -> str:
-    return entry[severity.end() :].rstrip("\n").replace("\n\t", "\n")
+    return entry[severity.end() :].rstrip().replace("\n\t", "\n")
 
 
 def _add_part(message: Message, part: str, text: str) -> None:

@@ -32,29 +32,36 @@ def csv_messages(pieces: Iterable[str], flaws: Flaws) -> Iterator[Message]:
 
 
 def json_messages(pieces: Iterable[str], flaws: Flaws) -> Iterator[Message]:
-    return _messages(entries(pieces, re.compile(r"\n"), flaws), _from_json, flaws)
+    return _messages(
+        entries(pieces, re.compile(r"\n"), flaws), lambda line: [_from_json(line)], flaws
+    )
 
 
 def _messages(
-    records: Iterable[str], read: Callable[[str], Message | None], flaws: Flaws
+    records: Iterable[str], read: Callable[[str], Iterable[Message | None]], flaws: Flaws
 ) -> Iterator[Message]:
+    """`read` gives None for what it cannot make sense of."""
     for at, record in enumerate(records):
-        if message := read(record):
-            yield message
-        elif record.strip():
-            cut = CUT_AT_END if not record.endswith("\n") else None if at else CUT_AT_START
-            flaws[cut or UNKNOWN_LINES] += 1
+        for message in read(record) if record.strip() else ():
+            if message:
+                yield message
+            elif not record.endswith("\n"):
+                flaws[CUT_AT_END] = 1
+            else:
+                flaws[UNKNOWN_LINES if at else CUT_AT_START] += 1
 
 
-def _from_csv(record: str) -> Message | None:
+def _from_csv(record: str) -> Iterator[Message | None]:
+    """A record, and whatever follows it that does not start like one."""
     try:
-        row = next(csv.reader(io.StringIO(record, newline="")))
+        for row in filter(None, csv.reader(io.StringIO(record, newline=""))):
+            if len(row) < _CSV_COLUMNS:
+                yield None
+            else:
+                sender = Sender(row[5], row[1] or None, row[2] or None)
+                yield Message(row[11], row[13], sender, row[0], row[14], row[18], row[19])
     except csv.Error:
-        return None
-    if len(row) < _CSV_COLUMNS:
-        return None
-    sender = Sender(row[5], row[1] or None, row[2] or None)
-    return Message(row[11], row[13], sender, row[0], row[14], row[18], row[19])
+        yield None
 
 
 def _from_json(record: str) -> Message | None:

@@ -45,6 +45,7 @@ _DETAILS = [
         ),
     )
 ]
+_REMARK = re.compile(r" (?:<[-=<]|--|#|←)")
 _ACTUAL = re.compile(ACTUAL)
 _GROUPS = re.compile(r"(Full-sort|Pre-sorted) Groups(?=:)")
 _SETTING = re.compile(r"(?<![\w.])([\w.]++) = '(.*?)'(?=, [\w.]+ = '|$)")
@@ -58,7 +59,7 @@ def add_detail(fields: Fields, text: str) -> bool:
     """Adds what a line says of a node or a worker. False if a line that we know is incomplete."""
     for starts, pattern, keys in _DETAILS:
         if text.startswith(starts):
-            match = pattern.fullmatch(text)
+            match = pattern.fullmatch(_REMARK.split(text, 1)[0].rstrip())
             values = zip(keys, match.groups(), strict=True) if match else ()
             fields.update((key, value) for key, value in values if value is not None)
             return bool(match)

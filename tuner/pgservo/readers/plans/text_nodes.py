@@ -13,6 +13,7 @@ ACTUAL = (
 _FIGURES = re.compile(
     rf"(?:\(cost={_NUMBER}\.\.(?P<cost>{_NUMBER}) rows=(?P<rows>\d+) width=(?P<width>\d+)\))? *"
     rf"(?:\({ACTUAL}\)|(?P<never>\(never executed\)))?"
+    r"(?:(?<=[) ]) *(?<= )[^\s(][^=]*)?"  # A reader's remark.
 )
 FIGURES_START = re.compile(r"\((?:cost=|actual |never executed)")
 _NAME = r'(?:"(?:[^"]|"")*+"|[^\s."()]++)'

@@ -75,6 +75,8 @@ def execute_samples(execute: Statement, types: tuple[str, ...]) -> tuple[Sample,
 def _mistake(piece: Piece, statement: Statement) -> str:
     line = piece.line + piece.sql.count("\n", 0, statement.error_at)
     reason = f"line {line}: {statement.refusal}"
+    if "\N{NO-BREAK SPACE}" in piece.sql:
+        return f"{reason}; it has no-break spaces, which PostgreSQL does not take for spaces"
     for variable in piece.unset:
         if piece.sql.startswith(variable, statement.error_at):
             return f"{reason}; give {variable} a value with \\set"
