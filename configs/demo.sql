@@ -1,5 +1,4 @@
 -- The workload of `pgservo demo`, on the tables of tpch.sql.
--- A huge OFFSET does the work of an export without sending the rows to the client.
 
 -- name: suppliers_per_mode
 SELECT l_shipmode, count(DISTINCT l_suppkey)
@@ -20,9 +19,16 @@ WHERE p_size = 7 AND p_container = 'WRAP JAR'
   AND l_discount > (SELECT avg(l_discount) FROM lineitem WHERE l_partkey = p_partkey)
 GROUP BY 1 ORDER BY 1;
 
--- name: sorted_export
-SELECT * FROM orders JOIN customer ON c_custkey = o_custkey
-WHERE o_orderdate >= '1996-01-01' ORDER BY o_orderdate OFFSET 100000000;
+-- Written to be misjudged: the planner has no statistics on these expressions, and expects one row.
+
+-- name: repeat_rush_orders
+WITH rush AS (
+    SELECT o_custkey, o_orderdate FROM orders
+    WHERE extract(year FROM o_orderdate) = 1995 AND extract(month FROM o_orderdate) = 12
+      AND split_part(o_orderpriority, '-', 2) = 'URGENT'
+)
+SELECT count(*)
+FROM rush AS a JOIN rush AS b ON b.o_custkey = a.o_custkey AND b.o_orderdate > a.o_orderdate;
 
 -- The planner already gets these two right.
 
@@ -36,6 +42,7 @@ WHERE o_custkey BETWEEN 1000 AND 1100 GROUP BY 1 ORDER BY 1;
 
 -- The last query shows the queue size alone. These lines force its plan, Gather Merge over a
 -- parallel index scan, before and after alike: a sweep never searches what the client sets.
+-- Its huge OFFSET does the work of an export without sending the rows.
 SET max_parallel_workers_per_gather = 2;
 SET parallel_leader_participation = on;
 SET parallel_setup_cost = 0;
