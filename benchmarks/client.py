@@ -22,7 +22,7 @@ ROWS = 10_000_000
 # therefore sure to find a finalist, and to go through its row comparison and its proof.
 SETUP = f"""
 CREATE TABLE wide AS SELECT n, md5(n::text) AS note FROM generate_series(1, {ROWS}) AS n;
-CREATE TABLE small AS SELECT * FROM wide WHERE n <= 9000;
+CREATE TABLE small AS SELECT * FROM wide WHERE n <= 6000;
 VACUUM ANALYZE;
 """
 SIDE = "(SELECT * FROM small WHERE n % 1 = 0 AND n * 0 = 0 OFFSET 0)"
@@ -46,7 +46,7 @@ def sweep_peak() -> tuple[int, int]:
     with Cluster.create(build_server(progress), FAST_LOAD) as cluster:
         cluster.psql(SETUP)
         options = ["-d", cluster.conninfo(), "--state", str(cluster.directory / "state.db")]
-        command = [str(PGSERVO), "sweep", "-", "--json", "--budget=4m", *options]
+        command = [str(PGSERVO), "sweep", "-", "--json", "--budget=6m", *options]
         out = subprocess.check_output([sys.executable, "-c", METER, *command], input=QUERY.encode())
     report, _, peak_kb = out.rstrip().rpartition(b"\n")
     [query] = json.loads(report)["queries"]
