@@ -1,0 +1,14 @@
+"""PostgreSQL's own suites. tests/server runs the regression suite at default settings."""
+
+from tests.patches.lab import AGGRESSIVE
+from tests.support.upstream import run_regress
+
+
+def test_regression_suite_with_aggressive_knobs(patched_prefix):
+    assert " tuple_queue " in run_regress(patched_prefix, AGGRESSIVE)
+
+
+def test_feedback_module(patched_prefix):
+    tests = ["test_feedback", "queue", "scan_chunks", "btree_marks"]
+    report = run_regress(patched_prefix, tests=tests, suite="src/test/modules/test_feedback")
+    assert f"All {len(tests)} tests passed" in report
