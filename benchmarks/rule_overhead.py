@@ -1,10 +1,12 @@
 """What the extension costs `pgbench -S`: with rules that do not match, and with a query on trial.
 
     python -m benchmarks.rule_overhead [--protocol simple|prepared] [--prefix DIR] [--rounds N]
+        [--transactions N] [--cores N]
 
 The differences are smaller than a machine's drift from one second to the next. So three pgbench
 runs, each on its own server, take turns of 20 ms until they have done the same work. A server's
 speed also depends on where its memory happened to land, so each round restarts them.
+By default all run on one core, because the scheduler's choice of cores adds more noise still.
 """
 
 import argparse
@@ -25,7 +27,7 @@ from pgservo.server.build import build_server
 from pgservo.server.cluster import Cluster
 
 CLIENTS = 4
-WARM_UP, TRANSACTIONS = 1000, 10_000
+WARM_UP = 500
 TURN = 0.02
 
 BARE, RULES, TRIAL = "no library", "1,000 rules that do not match", "the query on trial"
@@ -91,15 +93,20 @@ def race(servers: dict[str, Cluster], protocol: str, transactions: int) -> dict[
     return {name: total / (CLIENTS * transactions) for name, total in seconds.items()}
 
 
-def run_round(servers: dict[str, Cluster], protocol: str) -> dict[str, float]:
+def run_round(
+    servers: dict[str, Cluster], protocol: str, transactions: int
+) -> dict[str, float] | None:
+    """None if the breaker stopped the trial, which would make its arm look too cheap."""
     for cluster in servers.values():
         cluster.restart()
     start_trial(servers[TRIAL], protocol)
     race(servers, protocol, WARM_UP)
-    costs = race(servers, protocol, TRANSACTIONS)
+    costs = race(servers, protocol, transactions)
 
+    if "tripped" in servers[TRIAL].psql("SELECT status FROM pgservo._experiments()"):
+        return None
     drawn = servers[TRIAL].psql("SELECT sum(calls) FROM pgservo._experiments()")
-    if int(drawn) < CLIENTS * TRANSACTIONS:
+    if int(drawn) < CLIENTS * transactions:
         raise RuntimeError(f"Only {drawn} executions took part in the trial.")
     return costs
 
@@ -126,14 +133,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--protocol", choices=["simple", "prepared"], default="simple")
     parser.add_argument("--prefix", type=Path, help="an install to use instead of the cached build")
-    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--rounds", type=int, default=16)
+    parser.add_argument("--transactions", type=int, default=5000, help="for each connection")
+    parser.add_argument("--cores", type=int, default=1)
     args = parser.parse_args()
     prefix = args.prefix or build_server(progress)
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-args.cores :])
 
     with ExitStack() as stack:
         servers = {n: stack.enter_context(new_server(prefix, n)) for n in (BARE, RULES, TRIAL)}
-        rounds = [run_round(servers, args.protocol) for _ in range(args.rounds)]
+        tried = [run_round(servers, args.protocol, args.transactions) for _ in range(args.rounds)]
 
+    rounds = [each for each in tried if each]
+    print(f"The breaker tripped in {len(tried) - len(rounds)} of {len(tried)} rounds.\n")
     costs = {name: [each[name] for each in rounds] for name in servers}
     print_table(
         [f"pgbench -S, {args.protocol}", "Transactions a second", "Loss (95% interval)"],
