@@ -100,3 +100,9 @@ def test_bad_usage_is_exit_2(cli, args, message):
     done = cli("sweep", *args, stdin="SELECT 1", code=2)
     assert message in done.stderr
     assert "hunter2" not in done.stderr
+
+
+def test_a_terminal_that_lacks_a_character_still_gets_the_results(stock_db, cli):
+    path = INPUTS / "sql" / "utf16-crlf.sql"
+    shown = cli("sweep", path, db=stock_db, env={"PYTHONIOENCODING": "ascii"}).stdout
+    assert "z\\xfcrich" in shown

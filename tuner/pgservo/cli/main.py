@@ -1,6 +1,7 @@
 """The entry point: gathers the commands, and turns failures into messages and exit codes."""
 
 import importlib
+import io
 import pkgutil
 import sys
 
@@ -21,6 +22,9 @@ for _module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks must not cost the user a sweep's results.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="pgservo")
     except Error as error:
