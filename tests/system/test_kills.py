@@ -29,13 +29,19 @@ def settled(node, state_file, work=lambda changes: changes.reconcile()):
         return work(SettingChanges(Target(node.conninfo), state))
 
 
-def test_the_next_command_finishes_or_undoes_a_killed_one(cli, node, state_file):
+def test_a_change_killed_at_any_step_is_finished_or_undone(node, state_file):
     node.alter("SET work_mem = '5MB'")
     for steps, ending in enumerate(["undone", "undone", "finished", "finished"], 1):
         assert node.killed(state_file, lambda changes: changes.set(BOTH, "test"), steps)
-        report = cli("system", "rollback", "--yes", db=node).stderr
-        assert "(work_mem=8MB, geqo=off) was interrupted" in report
-        assert f"is now {ending}" in report
+        said = []
+        with State(state_file) as state:
+            changes = SettingChanges(Target(node.conninfo), state, said.append)
+            changes.reconcile()
+            assert "(work_mem=8MB, geqo=off) was interrupted" in said[0]
+            assert f"is now {ending}" in said[1]
+            if ending == "finished":
+                assert node.show("geqo") == "off"
+                changes.rollback(None, "test")
         assert (node.stored(), node.show("work_mem")) == ({"work_mem": "5MB"}, "5MB")
 
 

@@ -5,7 +5,10 @@ import re
 import pytest
 import yaml
 
+from pgservo.changes.settings import SettingChanges
 from pgservo.errors import InputError, UnsafeError
+from pgservo.pg.connection import Target
+from pgservo.store.state import State
 
 
 def test_read_back_says_what_overrides_a_value(node, changes):
@@ -132,7 +135,7 @@ def test_standbys_go_first_and_each_node_has_its_own_changes(node, new_node, cha
     assert node.stored() == more
 
 
-def test_the_printed_grants_are_needed_and_enough(cli, node):
+def test_the_printed_grants_are_needed_and_enough(cli, node, state_file):
     role = node.new_role()
     command = ("system", "set", "work_mem=8MB", "--yes", "-U", role)
     refused = cli(*command, db=node, code=4)
@@ -140,10 +143,13 @@ def test_the_printed_grants_are_needed_and_enough(cli, node):
     grants = re.findall("GRANT .*;", refused.stderr)
     assert len(grants) == 5
     node.sql("".join(grants))
-    cli(*command, "shared_buffers=default", db=node, code=4)
-    cli(*command, db=node)
-    assert node.show("work_mem") == "8MB"
-    cli("system", "rollback", "--yes", "-U", role, db=node)
+    with State(state_file) as state:
+        changes = SettingChanges(Target(node.cluster.conninfo(user=role)), state)
+        with pytest.raises(UnsafeError, match="ON PARAMETER geqo"):
+            changes.set({"work_mem": "8MB", "geqo": "off"}, "test")
+        changes.set({"work_mem": "8MB"}, "test")
+        assert node.show("work_mem") == "8MB"
+        changes.rollback(None, "test")
     assert node.stored() == {}
 
 
