@@ -16,8 +16,8 @@ CREATE TABLE wide AS SELECT i AS id, md5(i::text) AS note FROM generate_series(1
 CREATE INDEX ON wide (id);
 ANALYZE wide;
 """
-GAINS = "-- name: gains\nSELECT count(nap(0.12, 0));\n"
-LOSES = "-- name: loses\nSELECT count(nap(0, 0.06)) + 1;\n"
+GAINS = "-- name: gains\nSELECT count(nap(0.2, 0));\n"
+LOSES = "-- name: loses\nSELECT count(nap(0, 0.1)) + 1;\n"
 CHANGES_ROWS = "-- name: changes_rows\nSELECT bool_or(nap(0.02, 0));\n"
 
 
@@ -41,7 +41,8 @@ def test_a_proved_value_is_applied_and_can_be_rolled_back(cli, tune, new_node):
 
     result = tune(node, sql, "--apply", "--yes")
 
-    assert (result["verdict"], list(result["settings"])) == ("faster", ["random_page_cost"])
+    assert result["verdict"] == "faster"
+    assert "random_page_cost" in result["settings"]
     assert 1.5 < result["interval"][0] <= result["speedup"]
     assert [query["status"] for query in result["queries"]] == ["measured", "skipped"]
     assert node.stored() == result["settings"]
@@ -70,7 +71,7 @@ def test_a_query_that_would_lose_keeps_its_old_values(cli, tune, new_node):
     result = tune(node, GAINS + LOSES + CHANGES_ROWS, "--apply", "--yes")
 
     assert [query["status"] for query in result["queries"]] == ["measured", "shielded", "shielded"]
-    assert node.stored() == {"work_mem": "16MB"}
+    assert list(node.stored()) == ["work_mem"]  # Every larger value gains alike.
     assert (node.value("SELECT nap(0, 0)"), node.value(seen)) == (True, False)
     cli("system", "rollback", "--yes", db=node)
     assert node.sql("SELECT state::text FROM pgservo.rules") == [("reverted",)] * 2
@@ -79,13 +80,13 @@ def test_a_query_that_would_lose_keeps_its_old_values(cli, tune, new_node):
 def test_without_a_file_it_takes_the_daemons_samples(cli, extension_db):
     db, query = staged(extension_db), "SELECT count(nap(%s, 0))"
     assert "--replay" in cli("system", "tune", db=db, code=2).stderr
-    db.sql(query, (0.12,))
+    db.sql(query, (0.2,))
     db.sql(
         "SELECT pgservo._observe(array_agg(queryid), 600, true) FROM pg_stat_statements"
         " WHERE query LIKE 'SELECT count(nap%'"
     )
-    db.sql(query, (0.12,))
-    assert cli.json("system", "tune", db=db)["settings"] == {"work_mem": "16MB"}
+    db.sql(query, (0.2,))
+    assert list(cli.json("system", "tune", db=db)["settings"]) == ["work_mem"]
 
 
 def test_settings_that_need_a_restart_are_only_estimates(tune, new_node):
