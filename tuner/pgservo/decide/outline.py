@@ -12,20 +12,22 @@ from pgservo.records.live import Sighting
 from pgservo.records.plan import Plan, PlanNode
 from pgservo.records.statements import Usage
 from pgservo.records.tuning import Candidate
-from pgservo.units import MB, describe_size, format_size
+from pgservo.units import KB, MB, describe_size, format_size
 
 UNSEEN = Sighting((), read_only=True, workers=2, hashes=3, buffers=3)
 """Stands in where the server cannot say: a sort and a hash table in each of three processes."""
 
 # Narrow rows take several times the room in memory that they take in a temporary file.
 _ROOM_FOR_SPILL = (4, 16)
+# For a mean call. Less is a memory of old spills, or a case too rare for a live trial to judge.
+_LEAST_SPILL = 16 * KB
 
 
 def outline(sighting: Sighting, usage: Usage) -> Plan:
     """A plan that has the real one's counters, and costs the same memory under any settings."""
 
     def counters(*prefixes: str) -> dict[str, float]:
-        return {k: v for k, v in sighting.counters.items() if k.startswith(prefixes)}
+        return {k: v for k, v in sighting.counters.items() if k.startswith(prefixes) and v >= 1}
 
     nodes = [PlanNode("Hash")] * sighting.hashes + [PlanNode("Materialize")] * sighting.buffers
     if sighting.workers:
@@ -48,7 +50,7 @@ def candidates(situation: Situation, usage: Usage) -> list[Candidate]:
 
 
 def _for_spill(situation: Situation, usage: Usage) -> Iterator[Candidate]:
-    if not usage.temp_bytes or not situation.can_set("work_mem"):
+    if usage.temp_bytes <= _LEAST_SPILL * usage.calls or not situation.can_set("work_mem"):
         return
     spilled, work_mem = usage.temp_bytes / usage.calls, amount(situation.current["work_mem"])
     reason = (

@@ -14,9 +14,13 @@ app = typer.Typer()
 
 @app.command()
 def demo(
+    live: Annotated[
+        bool, typer.Option("--live", help="Show the daemon at work on a running application.")
+    ] = False,
     scale: Annotated[
-        float, typer.Option(min=0.001, max=100, help="TPC-H scale factor; 1 takes 1.7 GB.")
-    ] = 1,
+        float | None,
+        typer.Option(min=0.001, max=100, help="TPC-H scale factor; 1 takes 1.7 GB.  [default: 1]"),
+    ] = None,
     budget: Annotated[str, typer.Option(help="Time for the sweep.")] = "5m",
     keep: Annotated[
         bool, typer.Option("--keep", help="Leave the server running, and say how to connect.")
@@ -33,6 +37,7 @@ def demo(
     Builds the server the first time. It touches no other server, and removes its data at the end.
     """
     from pgservo.cli import demo_report
+    from pgservo.drivers import demo_live
     from pgservo.drivers.demo import run_demo
     from pgservo.drivers.demo_server import demo_server, state_path
     from pgservo.pg.connection import Target
@@ -43,18 +48,31 @@ def demo(
     seconds = parse_duration(budget)
     if not seconds > 0:
         raise typer.BadParameter("it must be more than zero.", param_hint="--budget")
+    if live and scale is not None:
+        raise typer.BadParameter("--live has data of its own size.", param_hint="--scale")
+    if scale is None:
+        scale = demo_live.SCALE if live else 1
     if not scale > 0:
         raise typer.BadParameter("it must be a number.", param_hint="--scale")
     stop_as_on_ctrl_c()
     forget_libpq_environment()
     prefix = prefix or build_server(output.note, tarball=tarball)
     with demo_server(prefix, scale, output.note) as cluster:
-        outcomes = run_demo(Target(cluster.conninfo()), state_path(cluster), seconds, output.note)
-        if json:
-            server = demo_report.kept_json(cluster) if keep else None
+        target, state = Target(cluster.conninfo()), state_path(cluster)
+        server = demo_report.kept_json(cluster) if keep else None
+        if live:
+            events = demo_live.run_live(target, state, output.note if json else _print_now)
+            if json:
+                output.print_json(events=events, server=server)
+        elif json:
+            outcomes = run_demo(target, state, seconds, output.note)
             output.print_json(scale=scale, **demo_report.as_json(outcomes), server=server)
         else:
-            demo_report.print_results(outcomes)
+            demo_report.print_results(run_demo(target, state, seconds, output.note))
         if keep:
             (output.note if json else print)(demo_report.how_to_connect(cluster))
             cluster.keep()
+
+
+def _print_now(line: str) -> None:
+    print(line, flush=True)
