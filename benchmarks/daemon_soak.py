@@ -14,6 +14,7 @@ MINUTES = 20
 MINUTES_A_ROW = 4
 STATEMENTS = 5_000
 PAUSE_SECONDS = 0.12
+SESSION = "SELECT pid FROM pg_stat_activity WHERE application_name = 'pgservo'"
 
 
 def cpu_seconds(pid: int) -> float:
@@ -46,10 +47,9 @@ def main() -> None:
                 time.sleep(PAUSE_SECONDS)
 
         cluster.psql("\n".join(map(statement, range(STATEMENTS))))
+        while not (session := cluster.psql(SESSION)):
+            load(1)
         load(15)
-        session = cluster.psql(
-            "SELECT pid FROM pg_stat_activity WHERE application_name = 'pgservo'"
-        )
         pids = (process.pid, int(session))
         for minute in range(MINUTES_A_ROW, MINUTES + 1, MINUTES_A_ROW):
             before = [cpu_seconds(pid) for pid in pids]
