@@ -10,10 +10,16 @@ from benchmarks.harness import print_table, timed
 
 SECONDS_A_CALL = 0.3
 GIVE_UP_SECONDS = 900
-ROWS = 3_000_000
+ROWS = 2_000_000
 
 # Gather Merge over a parallel index scan: a worker stalls while the leader reads the other's rows.
-PLAN = {"parallel_tuple_cost": 0, "parallel_setup_cost": 0, "enable_sort": "off", "jit": "off"}
+PLAN = {
+    "parallel_tuple_cost": 0,
+    "parallel_setup_cost": 0,
+    "cpu_tuple_cost": 0.1,
+    "enable_sort": "off",
+    "jit": "off",
+}
 QUERY = "SELECT * FROM items WHERE id <= %s ORDER BY id OFFSET 100000000"
 TABLE = f"""
 CREATE UNLOGGED TABLE items AS
@@ -31,6 +37,8 @@ def main() -> None:
             call = timed(lambda: conn.execute(QUERY, (rows,), prepare=False))
             for _ in range(2):
                 rows = min(ROWS, int(rows * SECONDS_A_CALL / median(call() for _ in range(7))))
+            if "Gather Merge" not in str(conn.execute(f"EXPLAIN {QUERY}", (rows,)).fetchall()):
+                raise SystemExit("The plan is not parallel, so the query has no queue to stall on.")
             kept, calls, began = None, 0, time.monotonic()
             with daemon(cluster):
                 while not kept and time.monotonic() - began < GIVE_UP_SECONDS:

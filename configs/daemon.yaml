@@ -10,7 +10,7 @@ databases: [shop]
 budget:
   memory: 256MB       # extra, for one execution
   trials: 2           # at once, in each database
-  candidate_runs: 2   # of one trial at once
+  candidate_runs: 2   # at once, on the whole server
 
 timezone: UTC
 windows:              # for trials and replays; kept rules act at all times

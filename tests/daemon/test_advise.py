@@ -59,6 +59,8 @@ def test_a_stock_server_gets_advice_even_in_auto_mode(stock_db, new_rig, cli):
 
 
 def test_the_shipped_grants_are_needed_and_enough(rig):
+    rig.db.sql("CREATE SCHEMA private; ALTER TABLE customers SET SCHEMA private")
+    rig.app.execute("SET search_path = private")
     role = monitor(rig.db)
     rig.start(rig.db.cluster.conninfo(rig.db.name, role)).cycles(2)
     assert "GRANT EXECUTE" in rig.said("problem")[0]

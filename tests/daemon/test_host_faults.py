@@ -11,8 +11,10 @@ from contextlib import contextmanager
 
 import pytest
 
+from pgservo.decide.live import judge
 from pgservo.errors import InputError
 from pgservo.pg import live, presence, rules
+from pgservo.pg.connection import Connection
 from pgservo.store import journal, state
 from tests.daemon.rig import HURTS, LOW, Rig
 from tests.support import wait_until
@@ -54,6 +56,7 @@ def killed_after(steps, rig, goal, **config):
 def test_sigkill_between_any_two_steps_of_a_change(rig, goal):
     for steps in itertools.count(1):
         rig.db.sql("TRUNCATE pgservo.rule")
+        rig.state_file.unlink(missing_ok=True)
         config = {}
         if goal == "reverted":
             config = {"leave_alone": {"queries": [rig.start().keep()]}}
@@ -78,9 +81,6 @@ def test_sigkill_between_any_two_steps_of_a_change(rig, goal):
 
 
 def decided(rig):
-    from pgservo.decide.live import judge
-    from pgservo.pg.connection import Connection
-
     [experiment] = live.experiments(Connection(rig.app)).values()
     return experiment.trip_reason or judge(experiment.arms) is not None
 

@@ -2,6 +2,7 @@
 
 import time
 
+from pgservo.store import journal
 from tests.daemon.rig import HURTS, LOW, QUERY, RUINS, SECRET
 
 
@@ -118,8 +119,6 @@ def test_a_persons_revert_or_pin_has_the_last_word(rig, cli):
 
 
 def test_a_revert_in_the_middle_of_a_change_is_not_overwritten(rig, monkeypatch):
-    from pgservo.store import journal
-
     def intend_then_pin(state, change, intend=journal.intend):
         rig.db.sql("""SELECT pgservo.set_rule(%s, '{"work_mem": "80kB"}')""", (change.target,))
         return intend(state, change)
@@ -179,6 +178,8 @@ def test_writes_are_never_tuned(rig):
 
 def test_the_first_rule_waits_for_a_person_if_a_publication_would_send_it(rig):
     rig.db.sql("CREATE PUBLICATION everything FOR ALL TABLES")
+    rig.start(leave_alone={"roles": ["backup"]}).cycles(4)
+    assert rig.db.value("SELECT count(*) FROM pgservo.exclusion") == 0
     rig.start().cycles(4)
     assert rig.rule() is None
     assert "everything" in rig.said("problem")[0]

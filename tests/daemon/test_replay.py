@@ -6,8 +6,8 @@ from tests.daemon.rig import SECRET
 from tests.support import wait_until
 from tests.support.queries import misjudged
 
-JOIN = misjudged(600).replace("%", "%%") + " WHERE a.note <> %s"
-REPLAY = {"replay": True, "budget": {"replay_time": "40s", "replay_share": 1}}
+JOIN = misjudged(400).replace("%", "%%") + " WHERE a.note <> %s"
+REPLAY = {"replay": True, "budget": {"replay_time": "15s", "replay_share": 1}}
 
 
 def until(rig, condition, query=JOIN, app=None):
@@ -41,7 +41,10 @@ def test_a_plan_rule_is_proved_approved_proved_again_and_retired(rig, cli):
     rig.db.sql("DELETE FROM orders WHERE id > 1; ALTER TABLE orders DROP CONSTRAINT orders_pkey")
     rig.db.sql("VACUUM FULL ANALYZE orders")
     until(rig, lambda: rig.rule()["state"] == "stale", app=app)
-    assert "did not prove it again" in rig.rule()["reason"]
+    rig.start(mode="advise", **REPLAY)
+    [*_, last] = until(rig, lambda: rig.said("replay_ended")[2:], app=app)
+    assert "faster" not in last.split(".")[0]
+    assert rig.rule()["state"] == "stale"
     assert SECRET not in f"{rig.events}{rig.state_file.read_text('latin-1')}"
 
 
@@ -69,7 +72,9 @@ def test_stopping_cancels_a_replay(rig):
 def test_an_error_that_quotes_a_value_is_not_passed_on(rig):
     rig.db.sql("""
         CREATE FUNCTION tell(name text) RETURNS void STABLE LANGUAGE plpgsql AS $$BEGIN
-        IF current_setting('application_name') = 'pgservo' THEN RAISE 'no such %', name; END IF;
+        IF current_setting('application_name') = 'pgservo' THEN
+            RAISE 'no such %', name USING HINT = name;
+        END IF;
         END$$""")
     rig.start(**REPLAY)
     [outcome] = until(

@@ -1,19 +1,21 @@
 """Changes to per-query rules: journalled first, made, then read back."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from pgservo.decide import attempts
 from pgservo.decide.rule_states import may_become
 from pgservo.errors import Error, NoConnectionError, UnsafeError
 from pgservo.knobs import describe
 from pgservo.pg import rules
 from pgservo.pg.connection import Connection
 from pgservo.records.change import Change, Status
-from pgservo.records.rule import Rule, RuleState
+from pgservo.records.daemon import Proposal
+from pgservo.records.rule import Rule
 from pgservo.records.server import Place
 from pgservo.store import journal
+from pgservo.store.shelves import Shelf
 from pgservo.store.state import State
 
 
@@ -48,7 +50,9 @@ class RuleChanges:
         """As `put`, unless the query's rule is no longer `earlier`: someone else had their say."""
         if rules.read(self._conn, rule.queryid) != earlier:
             return False
-        self._put(self.check(rule), rule, confirm, partial(rules.swap, self._conn, earlier))
+        self._put(
+            self.check(rule), rule, confirm, partial(rules.swap, self._conn, rule.queryid, earlier)
+        )
         return True
 
     def _put(
@@ -58,28 +62,39 @@ class RuleChanges:
         confirm: Callable[[], str | None],
         write: Callable[[Rule], None],
     ) -> None:
-        summary = f"{rule.state}: {describe({**rule.settings, **rule.execute_settings})}"
+        summary = f"{rule.state}: {describe(rule.all_settings)}"
         change = Change(
             self._place, "rule", str(rule.queryid), summary, rule.reason, _json(before), _json(rule)
         )
 
         def act() -> None:
             write(rule)
+            ours = rules.read(self._conn, rule.queryid)
+            if not self._holds(change):
+                raise Error(f"Someone else changed the rule for query {rule.queryid} meanwhile.")
             try:
-                problem = confirm() if self._holds(change) else "the table holds something else"
+                problem = confirm()
             except NoConnectionError:
                 raise
             except Error as error:
                 problem = error.cause
             if problem:
-                rules.write(self._conn, rule.queryid, before)
+                rules.swap(self._conn, rule.queryid, ours, before)
                 raise Error(f"The rule for query {rule.queryid} was taken back: {problem}")
 
         self._journalled(change, act)
 
     def revert(self, rule: Rule, reason: str) -> None:
         """Stops a rule. Its row stays, so that the reason can be seen and it is not tried anew."""
-        self.put(replace(rule, state=RuleState.REVERTED, reason=reason))
+        self.put(attempts.reverted_by_hand(rule, reason))
+        self.withdraw_approvals(rule.queryid)
+
+    def withdraw_approvals(self, queryid: int | None = None) -> None:
+        """Of one query, or of all."""
+        if self._state:
+            shelf = Shelf(self._state, self._place, "approval", Proposal)
+            for name in shelf.all() if queryid is None else [queryid]:
+                shelf.remove(name)
 
     def set_paused(self, pause: bool, reason: str) -> None:
         summary = "paused" if pause else "resumed"

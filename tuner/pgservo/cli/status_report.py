@@ -92,7 +92,7 @@ def _about_rule(status: Status, rule: Rule) -> list[str | None]:
             f"covers {share:.0%} of the calls with this text" if share < 1 else None,
             f"last matched {rule.last_matched}" if rule.last_matched else "no match since start-up",
         ]
-    settings = describe({**rule.settings, **rule.execute_settings})
+    settings = describe(rule.all_settings)
     return [settings, "; ".join(filter(None, facts)), rule.reason]
 
 

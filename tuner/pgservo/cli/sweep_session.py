@@ -115,9 +115,7 @@ def _apply(
                 failure = error
                 continue
             allowed.append(each)
-            old = (
-                {**before.settings, **before.execute_settings} if before and before.in_force else {}
-            )
+            old = before.all_settings if before and before.in_force else {}
             output.note(
                 f"{each.subject.query.name} ({each.rule.queryid}): "
                 f"{describe(old) or 'no rule'} -> {describe(each.rule.settings)}"

@@ -1,10 +1,12 @@
 """One turn of the daemon in one database, and the seam by which a controller joins it."""
 
 import logging
+import traceback
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Protocol, TypeVar
 
 from pgservo.errors import Error, NoConnectionError
@@ -22,6 +24,15 @@ log = logging.getLogger("pgservo.daemon")
 
 def say(event: str, message: str, level: int = logging.INFO, **fields: object) -> None:
     log.log(level, message, extra={"event": event, "fields": fields})
+
+
+def describe_failure(error: Exception) -> str:
+    """A bug must not end the watch on rules. Its message may hold values: give only its place."""
+    if isinstance(error, Error):
+        return str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{PurePath(frame.filename).name}, line {frame.lineno}"
+    return f"Unexpected {type(error).__name__} in {where}. Please report it."
 
 
 @dataclass
@@ -60,8 +71,8 @@ class Cycle:
             yield
         except NoConnectionError:
             raise
-        except Error as error:
-            self.problems.append(str(error))
+        except Exception as error:
+            self.problems.append(describe_failure(error))
 
     def shelf(self, topic: str, kind: type[T]) -> Shelf[T] | None:
         return Shelf(self.state, self.server.place, topic, kind) if self.state else None

@@ -28,13 +28,24 @@ def ended(rule: Rule, state: RuleState, reason: str, back_off: float, blamed: bo
     failures = rule.evidence.get("failures", 0)
     tried = list(rule.evidence.get("tried", ()))
     if blamed:
-        tried.append(_key({**rule.settings, **rule.execute_settings}))
+        tried.append(_key(rule.all_settings))
     memory = {
         "tried": tried[-_MOST_REMEMBERED:],
         "failures": failures + 1,
         "retry_after": min(back_off * 2 ** min(failures, 30), _DAY),
     }
     return replace(rule, state=state, reason=reason, evidence={**rule.evidence, **memory})
+
+
+def reverted_by_hand(rule: Rule, reason: str) -> Rule:
+    evidence = {k: v for k, v in rule.evidence.items() if k != "retry_after"}
+    return replace(rule, state=RuleState.REVERTED, reason=reason, evidence=evidence)
+
+
+def forgettable(rule: Rule, now: float, history: float) -> bool:
+    """A row that the daemon ended, and that has nothing left to tell it."""
+    ended_here = "retry_after" in rule.evidence and due(rule, now)
+    return ended_here and _age(rule, now) > max(history, _FORGOTTEN_AFTER)
 
 
 def by_hand(rule: Rule | None) -> bool:
@@ -56,7 +67,7 @@ def due(rule: Rule | None, now: float) -> bool:
 def tried(rule: Rule | None, settings: Settings, now: float) -> bool:
     if rule is None or _age(rule, now) >= _FORGOTTEN_AFTER:
         return False
-    own = {**rule.settings, **rule.execute_settings} if by_hand(rule) else None
+    own = rule.all_settings if by_hand(rule) else None
     return settings == own or _key(settings) in rule.evidence.get("tried", ())
 
 

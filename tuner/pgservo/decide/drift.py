@@ -24,6 +24,8 @@ class Baseline:
     """Fingerprints of the first plans seen, and of any that later came and went."""
     means_ms: list[float] = field(default_factory=list)
     """Of the first blocks of calls."""
+    under: str | None = None
+    """When the rule that shapes its plan was written, if it has one."""
 
 
 @dataclass
@@ -47,7 +49,11 @@ class Drift:
             self._strange.append(shape)
         if len(self._strange) < _IN_A_ROW:
             return False
-        self.usual, self._strange, self._slow_ms = Baseline(self._strange), [], []
+        self.usual, self._strange, self._slow_ms = (
+            Baseline(self._strange, [], self.usual.under),
+            [],
+            [],
+        )
         return True
 
     def slowed(self, usage: Usage, now: float) -> tuple[float, float] | None:

@@ -31,6 +31,21 @@ def judge(arms: Arms) -> bool | None:
     return False if arms.n >= MOST_EXECUTIONS else None
 
 
+def fails_more(arms: Arms, beyond_doubt: bool = True) -> bool:
+    """Whether errors favour the candidate's arm. A call that fails would otherwise flatter it.
+
+    This is the likelihood ratio of ten times the control's rate against the same rate. If they are
+    the same, it ever reaches x with probability 1/x at most.
+    """
+    control, candidate = (arm.n + arm.errors for arm in arms)
+    if not (control and candidate):
+        return False
+    errors = arms.control.errors + arms.candidate.errors
+    scale = (10 * candidate + control) / (candidate + control)
+    evidence = arms.candidate.errors * math.log(10) - errors * math.log(scale)
+    return evidence > math.log(_FALSE_WIN_ODDS if beyond_doubt else 20)
+
+
 def progress(arms: Arms) -> float:
     """Roughly how much of the trial is done, if the difference so far holds."""
     fewer = min(arms.control.n, arms.candidate.n)

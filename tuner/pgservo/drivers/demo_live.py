@@ -1,6 +1,6 @@
 """`demo --live`: the daemon keeps a rule, takes it back when the workload changes, and tries again.
 
-Nothing is staged. A moving average over many rows outgrows `work_mem`, and reading its frame from
+Nothing is staged. A running average over many rows outgrows `work_mem`, and reading its frame from
 disk is slow. With few rows nothing spills, and all that more memory buys is a large, empty hash
 table: the planner cannot see the parameter, and sizes it for a third of the table.
 """
@@ -19,14 +19,14 @@ from pgservo.pg.connection import Connection, Target, connect
 from pgservo.readers.config import Config
 from pgservo.units import describe_duration
 
-SCALE = 0.2
+SCALE = 0.1
 
 _QUERY = """
-SELECT max(ahead) FROM (
-    SELECT avg(price) OVER (ROWS BETWEEN CURRENT ROW AND 10000 FOLLOWING) AS ahead
-    FROM (SELECT DISTINCT l_comment, l_partkey AS price FROM lineitem
-          WHERE l_orderkey <= (SELECT %s::int)) AS items) AS averages"""
-_MANY, _FEW = 16_000, 30
+SELECT max(rest) FROM (
+    SELECT avg(length(note)) OVER (ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) AS rest
+    FROM (SELECT DISTINCT l_comment AS note FROM lineitem
+          WHERE l_orderkey <= (SELECT %s::int)) AS notes) AS averages"""
+_MANY, _FEW = 12_000, 10
 _SERVER = {"work_mem": "256kB", "random_page_cost": "1.1", "max_parallel_workers_per_gather": "0"}
 _CONFIG = {
     "mode": "auto",
@@ -51,11 +51,15 @@ class _Narrator(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         event, settings = record.__dict__["event"], record.__dict__["fields"].get("settings")
         if event in _TOLD:
-            self.events.append({"event": event, "settings": settings, "reason": record.getMessage()})
+            self.events.append(
+                {"event": event, "settings": settings, "reason": record.getMessage()}
+            )
             self.tell(event.upper(), ": ".join(filter(None, (settings, record.getMessage()))))
 
 
-def run_live(target: Target, state_path: Path, say: Callable[[str], None]) -> list[dict[str, object]]:
+def run_live(
+    target: Target, state_path: Path, say: Callable[[str], None]
+) -> list[dict[str, object]]:
     """Returns what the daemon did. Only its intervals differ from the defaults, not its tests."""
     narrator = _Narrator(say)
     log.handlers, log.propagate = [narrator], False
@@ -66,11 +70,12 @@ def run_live(target: Target, state_path: Path, say: Callable[[str], None]) -> li
     config = Config.model_validate(_CONFIG)
     with connect(target) as app, Daemon(target, config, state_path) as daemon:
         daemon.cycle()
-        narrator.tell("application", "Averages about 16,000 rows a call, with work_mem at 256kB.")
+        narrator.tell("application", "Averages about 12,000 rows a call, with work_mem at 256kB.")
         _act(app, daemon, narrator, _MANY, until=("kept",))
         _serve(app, _MANY, 3 * config.interval)
-        narrator.tell("application", "Changes: the same statement now averages about 30 rows.")
+        narrator.tell("application", "Changes: the same statement now averages about 10 rows.")
         _act(app, daemon, narrator, _FEW, until=("reverted",))
+        daemon.config = Config.model_validate({**_CONFIG, "queries": {"min_time": "0"}})
         _act(app, daemon, narrator, _FEW, until=("rejected", "kept"))
     return narrator.events
 

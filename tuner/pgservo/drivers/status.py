@@ -10,7 +10,7 @@ from pgservo.pg import live, presence, rules, statements
 from pgservo.pg.capabilities import inspect
 from pgservo.pg.connection import Connection
 from pgservo.records.daemon import Heartbeat, Proposal, Saving
-from pgservo.records.live import Arms, Experiment
+from pgservo.records.live import Arms, Experiment, experiment_for
 from pgservo.records.rule import Rule, RuleState
 from pgservo.records.server import Server
 from pgservo.store import system_changes
@@ -35,8 +35,7 @@ class Status:
     warnings: list[str] = field(default_factory=list)
 
     def experiment(self, rule: Rule) -> Experiment | None:
-        found = self.experiments.get(rule.queryid)
-        return found if found and found.is_for(rule) else None
+        return experiment_for(rule, self.experiments)
 
     def arms(self, rule: Rule) -> Arms:
         experiment = self.experiment(rule)

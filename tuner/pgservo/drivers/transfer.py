@@ -22,6 +22,7 @@ from pgservo.store.state import State, default_path
 
 Warn = Callable[[str], None]
 
+_IMPORTED = "Imported, and not proved on this server."
 _PLANNABLE = ("SelectStmt", "InsertStmt", "UpdateStmt", "DeleteStmt", "MergeStmt")
 
 
@@ -159,9 +160,11 @@ def _ids(conn: Connection, replayer: Replayer, entry: ExportedRule) -> list[int]
 
 
 def _imported(queryid: int, entry: ExportedRule) -> Rule:
-    reason = f"Imported. {entry.reason.removeprefix('Imported. ')}".strip()
+    reason = f"{_IMPORTED} {entry.reason.removeprefix(_IMPORTED).strip()}".strip()
     rule = Rule(queryid, RuleState(entry.state), entry.settings, entry.execute_settings)
-    return replace(rule, relations=entry.relations, reason=reason, evidence={"name": entry.name})
+    # A person asked for it, so even a daemon in advise mode watches it.
+    evidence = {"name": entry.name, "approved": True}
+    return replace(rule, relations=entry.relations, reason=reason, evidence=evidence)
 
 
 def _same(one: Rule | None, other: Rule) -> bool:

@@ -19,8 +19,8 @@ from pgservo.records.tuning import Verdict
 from pgservo.records.workload import Query, Sample
 
 _READ_ONLY_VIOLATION = "25006"
-# Data exceptions, and the classes in which functions raise errors of their own.
-_MAY_QUOTE_VALUES = ("22", "23", "2F", "38", "39", "P0", "XX")
+# Missing objects and privileges, and shortages. Any other message may quote a value.
+_NEVER_QUOTE_VALUES = ("25006", "42501", "42703", "42883", "42P01", "42P18", "53", "54", "55P03")
 
 # A string literal, to be passed over, or a call as EXPLAIN writes one.
 _NAME = r'"(?:[^"]|"")+"|[a-z_][a-z0-9_$]*'
@@ -41,14 +41,16 @@ def outcome(error: Error, query: Query) -> tuple[Verdict, str]:
         return "skipped", f"It tries to write: {error.cause}."
     if error.sqlstate == INSUFFICIENT_PRIVILEGE:
         return "failed", f"{error.cause}. GRANT it, or connect as a role that has it."
-    return "failed", f"{safe_cause(error, query)}. {error.fix}".strip()
+    cause = safe_cause(error, query)
+    return "failed", f"{cause}. {error.fix if cause == error.cause else ''}".strip()
 
 
 def safe_cause(error: Error, query: Query) -> str:
     """The server's message, unless it may quote a parameter, which can be personal data."""
-    if isinstance(error, ServerError) and query.samples and error.sqlstate[:2] in _MAY_QUOTE_VALUES:
-        return f"the server refused one of its values (SQLSTATE {error.sqlstate})"
-    return error.cause
+    if not isinstance(error, ServerError) or error.sqlstate.startswith(_NEVER_QUOTE_VALUES):
+        return error.cause
+    hidden = f"the server refused it or one of its values (SQLSTATE {error.sqlstate})"
+    return hidden if query.samples else error.cause
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,15 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from pgservo.pg.connection import Connection
+from pgservo.pg.rules import relation_oids
+from pgservo.pg.statements import THIS_DATABASE
 from pgservo.records.live import Arms, Experiment, Sighting, Sums
 from pgservo.records.rule import Rule
 from pgservo.records.workload import Sample
 
 FUNCTIONS = (
     "_put_rule",
+    "drop_rule",
     "_set_exclusions",
     "_start_trial",
     "_start_watch",
@@ -27,7 +30,6 @@ FUNCTIONS = (
 )
 """What the daemon must be able to call. `--replay` also needs `_samples`."""
 
-_HERE = "dbid = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database())"
 _SUMS = "calls, sum_ms, sumsq_ms, sum_ln, sumsq_ln"
 _MOST_OBSERVED = 32
 
@@ -36,15 +38,15 @@ def experiments(conn: Connection) -> dict[int, Experiment]:
     """Those that still bear on their query's rule."""
     rows = conn.rows(
         f"""
-        SELECT queryid, generation, kind, execute_settings, status, trip_reason, arm, {_SUMS}
+        SELECT queryid, generation, kind, execute_settings, status, trip_reason, {_SUMS}, errors
         FROM pgservo._experiments() WHERE status <> 'superseded' ORDER BY queryid, arm DESC
         """
     )
     return {
         queryid: Experiment(
-            generation, kind, settings, status, trip, Arms(Sums(*control), Sums(*candidate[7:]))
+            generation, kind, settings, status, trip, Arms(Sums(*control), Sums(*candidate[6:]))
         )
-        for (queryid, generation, kind, settings, status, trip, _, *control), candidate in zip(
+        for (queryid, generation, kind, settings, status, trip, *control), candidate in zip(
             rows[::2], rows[1::2], strict=True
         )
     }
@@ -67,9 +69,9 @@ def watch_blocks(conn: Connection, seen: Mapping[int, int]) -> dict[int, list[tu
 
 
 def start_trial(conn: Connection, rule: Rule, seconds: float, candidate_runs: int) -> None:
-    relations = None if rule.relations is None else list(rule.relations)
+    relations = relation_oids(conn, rule)
     conn.rows(
-        "SELECT pgservo._start_trial(%s::bigint, %s::jsonb, %s::text[]::regclass[], %s, %s)",
+        "SELECT pgservo._start_trial(%s::bigint, %s::jsonb, %s::oid[]::regclass[], %s, %s)",
         (rule.queryid, json.dumps(dict(rule.execute_settings)), relations, seconds, candidate_runs),
     )
 
@@ -113,7 +115,7 @@ def sightings(conn: Connection) -> dict[int, Sighting]:
                 'scan_blocks', sum(scan_blocks) / sum(calls),
                 'scan_chunk_max', coalesce(max(scan_chunk_max), 0))) AS counters
             FROM pgservo._stat_queries()
-            WHERE {_HERE} AND arm IN ('none', 'control') AND calls > 0 GROUP BY queryid)
+            WHERE {THIS_DATABASE} AND arm IN ('none', 'control') AND calls > 0 GROUP BY queryid)
         SELECT queryid, relations::text[], read_only, workers_planned, hash_tables, buffers,
                coalesce(counters, '{{}}')
         FROM pgservo._observations() LEFT JOIN counted USING (queryid)
@@ -129,7 +131,7 @@ def shapes(conn: Connection) -> dict[int, str]:
     """The fingerprint of each observed or ruled query's latest plan."""
     rows = conn.rows(
         f"SELECT DISTINCT ON (queryid) queryid, plan_fingerprint::text FROM pgservo._stat_queries()"
-        f" WHERE {_HERE} AND calls > 0 ORDER BY queryid, last_call DESC"
+        f" WHERE {THIS_DATABASE} AND calls > 0 ORDER BY queryid, last_call DESC"
     )
     return dict(rows)
 
@@ -137,7 +139,7 @@ def shapes(conn: Connection) -> dict[int, str]:
 def short_of_workers(conn: Connection) -> list[int]:
     """Queries whose rules get under half of the parallel workers that their plans ask for."""
     rows = conn.rows(
-        f"SELECT queryid FROM pgservo._stat_queries() WHERE {_HERE} AND arm = 'rule'"
+        f"SELECT queryid FROM pgservo._stat_queries() WHERE {THIS_DATABASE} AND arm = 'rule'"
         " AND calls >= 30 AND 2 * workers_launched < workers_planned"
     )
     return [queryid for (queryid,) in rows]
@@ -158,7 +160,7 @@ def samples(conn: Connection) -> list[tuple[int, str, str, Sample]]:
 def skip_reasons(conn: Connection, queryid: int) -> str | None:
     reasons: str | None = conn.value(
         "SELECT string_agg(reason, ', ') FROM pgservo._stat_skips()"
-        f" WHERE {_HERE} AND queryid = %s",
+        f" WHERE {THIS_DATABASE} AND queryid = %s",
         (queryid,),
     )
     return reasons

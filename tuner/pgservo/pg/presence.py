@@ -36,6 +36,12 @@ def take_post(target: Target) -> Connection:
     """A session that holds the lock until it ends. Raises UnsafeError if another does."""
     conn = connect(target)
     try:
+        # A pooler hands out a made-up process id.
+        if conn.value("SELECT pg_catalog.pg_backend_pid()") != conn.driver.info.backend_pid:
+            raise UnsafeError(
+                "This connection goes through a pooler, where the daemon's lock would not hold.",
+                "Connect to the server directly.",
+            )
         conn.rows(_SESSION)
         if may_set(conn, "pg_stat_statements.track"):
             conn.rows("SET pg_stat_statements.track = none")

@@ -100,18 +100,35 @@ def write(conn: Connection, queryid: int, rule: Rule | None) -> None:
             conn.rows("SELECT pgservo.drop_rule(%s::bigint)", (queryid,))
             return
         conn.rows(
-            "SELECT pgservo._put_rule(%s::bigint, %s::jsonb, %s::jsonb, %s::text[]::regclass[],"
+            "SELECT pgservo._put_rule(%s::bigint, %s::jsonb, %s::jsonb, %s::oid[]::regclass[],"
             " %s, %s, %s::jsonb)",
             (
                 queryid,
                 json.dumps(dict(rule.settings)),
                 json.dumps(dict(rule.execute_settings)),
-                None if rule.relations is None else list(rule.relations),
+                relation_oids(conn, rule),
                 rule.state.value,
                 rule.reason,
                 json.dumps(dict(rule.evidence)),
             ),
         )
+
+
+def relation_oids(conn: Connection, rule: Rule) -> list[int] | None:
+    """From the catalogs where it can: a cast to regclass needs USAGE on the schema."""
+    if rule.relations is None:
+        return None
+    rows = conn.rows(
+        """
+        SELECT coalesce(c.oid, name::regclass::oid)
+        FROM pg_catalog.unnest(%s::text[]) AS name
+        CROSS JOIN pg_catalog.parse_ident(name) AS parts
+        LEFT JOIN pg_catalog.pg_namespace AS n ON n.nspname = parts[1] AND cardinality(parts) = 2
+        LEFT JOIN pg_catalog.pg_class AS c ON c.relnamespace = n.oid AND c.relname = parts[2]
+        """,
+        (list(rule.relations),),
+    )
+    return [oid for (oid,) in rows]
 
 
 def as_written(conn: Connection, rule: Rule) -> Rule:
@@ -133,13 +150,13 @@ def as_written(conn: Connection, rule: Rule) -> Rule:
     return replace(rule, settings=settings, execute_settings=execute, relations=relations)
 
 
-def swap(conn: Connection, earlier: Rule | None, rule: Rule) -> None:
-    """Writes the rule only over `earlier`. The isolation level catches a concurrent writer."""
+def swap(conn: Connection, queryid: int, earlier: Rule | None, rule: Rule | None) -> None:
+    """Writes only over `earlier`. The isolation level catches a concurrent writer."""
     with conn.transaction():
         conn.rows("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-        if read(conn, rule.queryid) != earlier:
-            raise Error(f"Someone else changed the rule for query {rule.queryid} meanwhile.")
-        write(conn, rule.queryid, rule)
+        if read(conn, queryid) != earlier:
+            raise Error(f"Someone else changed the rule for query {queryid} meanwhile.")
+        write(conn, queryid, rule)
 
 
 def paused(conn: Connection) -> bool:

@@ -8,7 +8,7 @@ from pgservo.records.statements import Row, Snapshot, Usage
 
 _LONGEST_TEXT = 100_000
 _NOT_LOADED = "55000"
-_HERE = "dbid = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database())"
+THIS_DATABASE = "dbid = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database())"
 
 
 def read(conn: Connection, every_database: bool = False) -> Snapshot:
@@ -26,7 +26,7 @@ def read(conn: Connection, every_database: bool = False) -> Snapshot:
                    coalesce(extract(epoch FROM {since}::timestamptz)::text, ''), calls,
                    total_exec_time, calls * (stddev_exec_time ^ 2 + mean_exec_time ^ 2), rows,
                    temp_blks_written * current_setting('block_size')::bigint
-            FROM {schema}.pg_stat_statements(false) WHERE %s OR {_HERE}
+            FROM {schema}.pg_stat_statements(false) WHERE %s OR {THIS_DATABASE}
             """,
             (every_database,),
         )
@@ -55,7 +55,7 @@ def texts(conn: Connection, queryids: Iterable[int] | None) -> dict[int, str]:
                pg_catalog.convert_to(left(query, {_LONGEST_TEXT}), CASE getdatabaseencoding()
                                      WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END)
         FROM {schema}.pg_stat_statements(true)
-        WHERE {_HERE} AND coalesce(queryid = ANY (%s::bigint[]), true)
+        WHERE {THIS_DATABASE} AND coalesce(queryid = ANY (%s::bigint[]), true)
           AND queryid IS NOT NULL AND query IS NOT NULL
         """,
         (None if queryids is None else list(queryids),),
@@ -70,7 +70,7 @@ def coverage(conn: Connection, queryids: Iterable[int]) -> dict[int, float]:
         f"""
         SELECT queryid, max(calls / family)::float8
         FROM (SELECT queryid, sum(calls) AS calls, sum(sum(calls)) OVER (PARTITION BY query)
-              FROM {schema}.pg_stat_statements(true) WHERE {_HERE} GROUP BY queryid, query)
+              FROM {schema}.pg_stat_statements(true) WHERE {THIS_DATABASE} GROUP BY queryid, query)
              AS s (queryid, calls, family)
         WHERE queryid = ANY (%s::bigint[]) AND family > 0 GROUP BY queryid
         """,

@@ -82,7 +82,7 @@ class Limits(_Section):
     trials: int = Field(default=2, ge=1, le=16)
     """Live trials at once in each database."""
     candidate_runs: int = Field(default=2, ge=1, le=1000)
-    """Executions of one trial's candidate at once. Further calls run untouched and uncounted."""
+    """Candidate executions at once, on the whole server. Further calls are in neither arm."""
     replay_time: Annotated[Duration, _between("1s", "1d")] = _written("5min")
     """Time for the search and proof of one query by replay."""
     replay_share: float = Field(default=0.1, gt=0, le=1)

@@ -16,6 +16,8 @@ class Sums(NamedTuple):
     ms_squared: float = 0.0
     log: float = 0.0
     log_squared: float = 0.0
+    errors: int = 0
+    """Executions that failed or were cancelled, and so are in none of the sums."""
 
     def plus(self, other: "Sums") -> "Sums":
         return Sums._make(map(add, self, other))
@@ -45,10 +47,13 @@ class Experiment:
     trip_reason: str | None
     arms: Arms
 
-    def is_for(self, rule: Rule) -> bool:
-        if rule.state is RuleState.TRIAL:
-            return self.kind == "trial" and self.settings == rule.execute_settings
-        return self.kind == "watch" and rule.state is RuleState.KEPT
+
+def experiment_for(rule: Rule, experiments: Mapping[int, Experiment]) -> Experiment | None:
+    found = experiments.get(rule.queryid)
+    if found and found.kind == "trial":
+        fits = rule.state is RuleState.TRIAL and found.settings == rule.execute_settings
+        return found if fits else None
+    return found if rule.state is RuleState.KEPT else None
 
 
 @dataclass(frozen=True)

@@ -30,5 +30,9 @@ class Rule:
     last_matched: str | None = field(default=None, compare=False)
 
     @property
+    def all_settings(self) -> dict[str, str]:
+        return {**self.settings, **self.execute_settings}
+
+    @property
     def in_force(self) -> bool:
         return self.state in (RuleState.KEPT, RuleState.PINNED)

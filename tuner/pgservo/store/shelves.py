@@ -45,6 +45,13 @@ class Shelf(Generic[T]):
             (*self._key, str(name), self._adapter.dump_json(value).decode()),
         )
 
+    def expire(self, seconds: float) -> None:
+        self._state.rows(
+            "DELETE FROM shelves WHERE (cluster, database, topic) = (?, ?, ?)"
+            " AND (julianday('now') - julianday(at)) * 86400 > ?",
+            (*self._key, seconds),
+        )
+
     def remove(self, name: object) -> None:
         self._state.rows(
             "DELETE FROM shelves WHERE (cluster, database, topic, name) = (?, ?, ?, ?)",

@@ -44,13 +44,15 @@ def revert(
         rules.require_writable(conn, server)
         chosen = revertible(rules.read_all(conn), queries or None)
         for rule in chosen:
-            settings = describe({**rule.settings, **rule.execute_settings})
+            settings = describe(rule.all_settings)
             output.note(f"{rule.queryid} ({rule.state}): {settings} -> no rule")
         go_ahead = chosen and not dry_run and output.consent("Revert?", yes)
-        if go_ahead:
+        if go_ahead or (everything and not chosen and not dry_run):
             with journalled_if_possible(conn, server, state, output.note) as changes:
                 for rule in chosen:
                     changes.revert(rule, f"Reverted by {server.user}.")
+                if everything:
+                    changes.withdraw_approvals()
     reverted = [str(rule.queryid) for rule in chosen] if go_ahead else []
     if json:
         output.print_json(reverted=reverted)

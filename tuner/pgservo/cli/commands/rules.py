@@ -49,7 +49,7 @@ def list_rules(
                     str(rule.queryid),
                     rule.state,
                     rule.last_matched or "",
-                    f"{describe({**rule.settings, **rule.execute_settings})}\n{rule.reason}",
+                    f"{describe(rule.all_settings)}\n{rule.reason}",
                 )
                 for rule in found
             ),
@@ -137,7 +137,7 @@ def import_rules(
     planned = plan_import(target, read_yaml(file, RulesFile), output.note)
     for each in planned:
         old, new = (
-            describe({**rule.settings, **rule.execute_settings}) if rule else "no rule"
+            describe(rule.all_settings) if rule else "no rule"
             for rule in (each.replaces, each.rule)
         )
         output.note(f"{each.rule.evidence['name']} ({each.rule.queryid}): {old} -> {new}")

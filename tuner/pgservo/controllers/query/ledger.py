@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from pgservo.changes import shields
 from pgservo.changes.rules import RuleChanges
@@ -14,12 +15,17 @@ from pgservo.pg import live, rules
 from pgservo.records.change import Change
 from pgservo.records.rule import Rule, RuleState
 from pgservo.store import journal
+from pgservo.store.shelves import Shelf
+
+T = TypeVar("T")
 
 
 @dataclass
 class Ledger:
     cycle: Cycle
     survey: Survey
+    excluded: bool = False
+    """The server leaves alone whom the configuration says to."""
 
     @property
     def auto(self) -> bool:
@@ -29,7 +35,7 @@ class Ledger:
     def may_experiment(self) -> bool:
         cycle = self.cycle
         running = cycle.server.has_rules and not cycle.server.standby and not self.survey.paused
-        return running and cycle.in_window and cycle.state is not None
+        return running and self.excluded and cycle.in_window and cycle.state is not None
 
     def manages(self, rule: Rule) -> bool:
         """In advise mode, the daemon sees through what a person approved and nothing else."""
@@ -37,6 +43,24 @@ class Ledger:
         if self.cycle.server.standby or shields.MARK in rule.evidence:
             return False
         return self.auto or bool(rule.evidence.get("approved"))
+
+    def by_hand(self, queryid: int) -> bool:
+        """A person pinned, reverted or dropped its rule, so only an approval starts another."""
+        state, place = self.cycle.state, self.cycle.server.place
+        if (rule := self.survey.rules.get(queryid)) or not state:
+            return attempts.by_hand(rule)
+        changes = journal.select(
+            state,
+            "id = (SELECT max(id) FROM changes"
+            " WHERE (cluster, database, kind, target, status) = (?, ?, 'rule', ?, 'done'))",
+            (place.cluster, place.database, str(queryid)),
+        )
+        return any("retry_after" not in change.after["evidence"] for change in changes)
+
+    def shelf(self, topic: str, kind: type[T]) -> Shelf[T]:
+        """For use where `may_experiment` holds."""
+        assert self.cycle.state
+        return Shelf(self.cycle.state, self.cycle.server.place, topic, kind)
 
     def write(self, rule: Rule, confirm: Callable[[], str | None] = lambda: None) -> bool:
         """Whether it was written. It is not if a person has changed the rule since the survey."""
@@ -59,7 +83,7 @@ class Ledger:
         self.survey.rules[rule.queryid] = rules.read(cycle.conn, rule.queryid) or rule
         if self.survey.experiments.pop(rule.queryid, None):
             live.end_experiment(cycle.conn, rule.queryid)
-        settings = describe({**rule.settings, **rule.execute_settings})
+        settings = describe(rule.all_settings)
         self.say(rule.state.value, rule.queryid, rule.reason, settings=settings)
         return True
 

@@ -2,11 +2,10 @@
 
 from pgservo.controllers.query import trials
 from pgservo.controllers.query.ledger import Ledger
+from pgservo.controllers.query.situation import situation
 from pgservo.decide import attempts, live, outline
-from pgservo.decide.guard import Situation
 from pgservo.decide.statements import Cost
-from pgservo.knobs import catalog, describe
-from pgservo.pg.capabilities import read_settings, role_defaults
+from pgservo.knobs import describe
 from pgservo.records.daemon import Proposal
 from pgservo.records.rule import RuleState
 from pgservo.units import describe_duration
@@ -29,7 +28,7 @@ def start_trials(ledger: Ledger, proposals: dict[int, Proposal], busy: frozenset
         queue += [
             (each, False)
             for each in proposals.values()
-            if not each.obstacle and not attempts.by_hand(survey.rules.get(each.queryid))
+            if not each.obstacle and not ledger.by_hand(each.queryid)
         ]
     for proposal, approved in queue:
         queryid, rule = proposal.queryid, survey.rules.get(proposal.queryid)
@@ -60,14 +59,14 @@ def publish(ledger: Ledger, proposals: dict[int, Proposal]) -> None:
         elif queryid not in proposals:
             shelf.remove(queryid)
     for queryid, proposal in proposals.items():
-        earlier_ = shown.get(queryid)
-        if not earlier_ or _gist(earlier_) != _gist(proposal):
+        known = shown.get(queryid)
+        if not known or _gist(known) != _gist(proposal):
             shelf.put(queryid, proposal)
             announce(ledger, proposal)
 
 
 def announce(ledger: Ledger, proposal: Proposal) -> None:
-    waits = ledger.auto and not attempts.by_hand(ledger.survey.rules.get(proposal.queryid))
+    waits = ledger.auto and not ledger.by_hand(proposal.queryid)
     approve = f"To try it: pgservo rules approve {proposal.queryid}"
     advice = proposal.obstacle or ("It waits for its turn." if waits else approve)
     message = " ".join([*proposal.reasons, advice])
@@ -96,17 +95,8 @@ def _proposal(ledger: Ledger, cost: Cost) -> Proposal | None:
     sighting = survey.sightings.get(cost.queryid) if cycle.server.has_rules else outline.UNSEEN
     if not sighting or not sighting.read_only or not attempts.due(rule, cycle.timestamp):
         return None
-    knobs = catalog()
-    current = {name: each.shown for name, each in cycle.server.settings.items() if name in knobs}
-    if role := survey.roles.get(cost.queryid):
-        own = {n: v for n, v in role_defaults(cycle.conn, role).items() if n in current}
-        with cycle.conn.transaction():
-            # The server knows the unit of a bare number.
-            cycle.conn.set_local(own)
-            current |= {n: each.shown for n, each in read_settings(cycle.conn, list(own)).items()}
-    plan, budget = outline.outline(sighting, cost.usage), cycle.config.budget.each_execution
-    situation = Situation(plan, current, knobs, budget, cycle.server.max_workers)
-    for candidate in outline.candidates(situation, cost.usage):
+    here = situation(ledger, cost.queryid, sighting, cost.usage)
+    for candidate in outline.candidates(here, cost.usage):
         if not attempts.tried(rule, candidate.settings, cycle.timestamp):
             reasons, obstacle = tuple(candidate.reasons), _obstacle(ledger, cost)
             return Proposal(cost.queryid, candidate.settings, reasons, obstacle=obstacle)

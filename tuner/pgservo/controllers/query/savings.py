@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from pgservo.decide import live
 from pgservo.records.daemon import Saving
-from pgservo.records.live import Experiment
+from pgservo.records.live import Experiment, experiment_for
 from pgservo.records.rule import Rule, RuleState
 
 
@@ -13,8 +13,8 @@ def present(rules: Iterable[Rule], experiments: Mapping[int, Experiment]) -> dic
     """From the server's sums, which start again at a restart and when the rule changes."""
     found = {}
     for rule in rules:
-        measured = experiments.get(rule.queryid)
-        if rule.state is RuleState.KEPT and measured and measured.is_for(rule):
+        measured = experiment_for(rule, experiments)
+        if rule.state is RuleState.KEPT and measured:
             ms = live.saved_ms(measured.arms)
             if ms is not None:
                 found[str(measured.generation)] = Saving(rule.queryid, ms)

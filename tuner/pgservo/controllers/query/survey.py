@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pgservo.controllers.cycle import Cycle
 from pgservo.decide.statements import Cost, Ranking, by_query
 from pgservo.pg import live, rules, statements
+from pgservo.pg.connection import ServerError
 from pgservo.readers.statement import examine
-from pgservo.records.live import Experiment, Sighting
+from pgservo.records.live import Experiment, Sighting, experiment_for
 from pgservo.records.rule import Rule, RuleState
 from pgservo.records.statements import Usage
 
@@ -36,8 +38,7 @@ class Survey:
         return [rule for rule in self.rules.values() if rule.state is state]
 
     def experiment(self, rule: Rule) -> Experiment | None:
-        found = self.experiments.get(rule.queryid)
-        return found if found and found.is_for(rule) else None
+        return experiment_for(rule, self.experiments)
 
 
 def lease_seconds(cycle: Cycle) -> float:
@@ -64,7 +65,9 @@ class Surveyor:
         if cycle.seconds:
             self._ranking.add(ran, cycle.seconds)
         costs = self._ranking.costliest()
-        top = self._top(cycle, costs)
+        top: list[Cost] = []
+        with cycle.attempt():
+            top = self._top(cycle, costs, ran)
 
         spent: Counter[tuple[int, int]] = Counter()
         studied = {cost.queryid for cost in top}
@@ -87,22 +90,27 @@ class Surveyor:
         survey.shapes = live.shapes(conn)
         survey.sightings = live.sightings(conn)
 
-    def _top(self, cycle: Cycle, costs: list[Cost]) -> list[Cost]:
+    def _top(self, cycle: Cycle, costs: list[Cost], ran: Mapping[int, Usage]) -> list[Cost]:
         wanted = cycle.config.queries
         slow = [
             cost
             for cost in costs
             if cost.usage.mean_ms >= 1000 * wanted.min_time
             and cost.queryid not in cycle.config.leave_alone.queries
-            and self._tunable.get(cost.queryid, True)
+            # The text of one that has stopped running may have been evicted.
+            and self._tunable.get(cost.queryid, cost.queryid in ran)
         ][: 2 * wanted.top]
         # The server reads every text from disk to find one, so remember the answers.
         if unread := [cost.queryid for cost in slow if cost.queryid not in self._tunable]:
-            texts = statements.texts(cycle.conn, unread)
             if len(self._tunable) > _MOST_TEXTS:
-                self._tunable = {c.queryid: self._tunable.get(c.queryid, False) for c in slow}
-            self._tunable |= {queryid: _tunable(text) for queryid, text in texts.items()}
-        return [cost for cost in slow if self._tunable.get(cost.queryid)][: wanted.top]
+                self._tunable = {c.queryid: self._tunable.get(c.queryid, True) for c in slow}
+            # One text in a foreign encoding, in any database, fails the whole read. The
+            # extension still says which statements are read-only.
+            self._tunable |= dict.fromkeys(unread, True)
+            with suppress(ServerError):
+                texts = statements.texts(cycle.conn, unread)
+                self._tunable |= {queryid: _tunable(text) for queryid, text in texts.items()}
+        return [cost for cost in slow if self._tunable[cost.queryid]][: wanted.top]
 
 
 def _tunable(text: str) -> bool:

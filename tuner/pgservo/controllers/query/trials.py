@@ -1,15 +1,17 @@
 """Live trials: their leases, and their verdicts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pgservo.controllers.query.ledger import Ledger
+from pgservo.controllers.query.situation import situation
 from pgservo.controllers.query.survey import Survey, lease_seconds
-from pgservo.decide import attempts, live, watch
-from pgservo.knobs import Settings
+from pgservo.decide import attempts, guard, live, watch
+from pgservo.knobs import Settings, describe
 from pgservo.pg import live as server
 from pgservo.records.live import Arms, Experiment
 from pgservo.records.rule import Rule, RuleState
+from pgservo.records.statements import Usage
 from pgservo.units import describe_duration
 
 _LONGEST_SILENCE_SECONDS = 900
@@ -35,6 +37,20 @@ class _Progress:
     missed_calls: int = 0
     others_usual_ms: float = 0.0
     others_ms: float = 0.0
+    generation: int | None = None
+    earlier: Arms = field(default_factory=Arms)
+    """From the server's earlier generations: each lapse of the lease starts a new one."""
+    latest: Arms = field(default_factory=Arms)
+
+    def take(self, experiment: Experiment | None) -> None:
+        if experiment and experiment.generation != self.generation:
+            self.generation, self.earlier = experiment.generation, self.arms
+        if experiment:
+            self.latest = experiment.arms
+
+    @property
+    def arms(self) -> Arms:
+        return self.earlier.plus(self.latest)
 
 
 class Trials:
@@ -43,9 +59,10 @@ class Trials:
 
     def judge(self, ledger: Ledger) -> None:
         for rule in filter(ledger.manages, ledger.survey.in_state(RuleState.TRIAL)):
-            if progress := self._progress.get((rule.queryid, rule.changed_at)):
-                _advance(ledger, rule, progress)
-            _judge(ledger, rule, progress or _Progress({}))
+            progress = self._progress.setdefault((rule.queryid, rule.changed_at), _Progress({}))
+            progress.take(ledger.survey.experiment(rule))
+            _advance(ledger, rule, progress)
+            _judge(ledger, rule, progress)
 
     def lease(self, ledger: Ledger) -> None:
         """Lets trials draw until a few cycles from now. Without this they stop by themselves."""
@@ -54,10 +71,15 @@ class Trials:
         for place, rule in enumerate(filter(ledger.manages, survey.in_state(RuleState.TRIAL))):
             key = (rule.queryid, rule.changed_at)
             progress = self._progress[key] = earlier.get(key) or _Progress(_usual_ms(survey))
-            allowed = cycle.in_window and cycle.state and place < cycle.config.budget.trials
+            allowed = (
+                ledger.excluded
+                and cycle.in_window
+                and cycle.state
+                and place < cycle.config.budget.trials
+            )
             with cycle.attempt():
                 progress.drawing = False
-                _lease(ledger, rule, bool(allowed))
+                _lease(ledger, rule, bool(allowed) and not _lost(progress.arms))
                 progress.drawing = bool(allowed) and not survey.paused
         for queryid in {queryid for queryid, _ in earlier} - set(self.queryids):
             if (left := survey.experiments.get(queryid)) and left.kind == "trial":
@@ -71,16 +93,18 @@ class Trials:
 def _lease(ledger: Ledger, rule: Rule, allowed: bool) -> None:
     cycle, experiment = ledger.cycle, ledger.survey.experiment(rule)
     status = experiment.status if experiment else None
-    if experiment and live.judge(experiment.arms) is False:
-        # The rejection could not be written. Its sums stay for the next attempt.
-        server.expire(cycle.conn, rule.queryid)
-    elif status == "running" and allowed:
+    if status == "running" and allowed:
         server.renew(cycle.conn, rule.queryid, lease_seconds(cycle))
     elif status == "running":
-        server.end_experiment(cycle.conn, rule.queryid)
+        server.expire(cycle.conn, rule.queryid)
     elif status != "tripped" and allowed:
         runs = cycle.config.budget.candidate_runs
         server.start_trial(cycle.conn, rule, lease_seconds(cycle), runs)
+
+
+def _lost(arms: Arms) -> bool:
+    """It draws no more, even if its rejection could not be written."""
+    return live.judge(arms) is False or live.fails_more(arms)
 
 
 def _usual_ms(survey: Survey) -> dict[int, float]:
@@ -93,7 +117,12 @@ def start(
 ) -> bool:
     """Puts settings on trial, for the relations that the query was last seen to read."""
     survey = ledger.survey
-    relations = survey.sightings[queryid].relations
+    sighting = survey.sightings[queryid]
+    # The plan or the budget may have changed since these settings were proposed.
+    if objection := guard.objection(situation(ledger, queryid, sighting, Usage()), settings):
+        ledger.cycle.problems.append(f"For query {queryid}, {describe(settings)} {objection}.")
+        return False
+    relations = sighting.relations
     reason = f"{preface} {why}".strip()
     earlier = survey.rules.get(queryid)
     evidence = {"why": why, "was_kept": earlier is not None and earlier.in_force}
@@ -111,6 +140,11 @@ def describe_trip(experiment: Experiment) -> str:
     return f"The server's breaker stopped it: {cause}."
 
 
+def describe_errors(arms: Arms) -> str:
+    control, candidate = (f"{arm.errors:,} of {arm.n + arm.errors:,}" for arm in arms)
+    return f"Calls fail under it: {candidate}, against {control} on control."
+
+
 def _advance(ledger: Ledger, rule: Rule, progress: _Progress) -> None:
     if not progress.drawing:
         return
@@ -119,7 +153,7 @@ def _advance(ledger: Ledger, rule: Rule, progress: _Progress) -> None:
     progress.seconds += seconds
     progress.silent_seconds = 0 if own else progress.silent_seconds + seconds
     experiment = survey.experiment(rule)
-    missed = experiment and experiment.status == "running" and not experiment.arms.n
+    missed = experiment and experiment.status == "running" and not progress.arms.n
     progress.missed_calls = progress.missed_calls + (own.calls if own else 0) if missed else 0
     on_trial = {other.queryid for other in survey.in_state(RuleState.TRIAL)}
     for queryid in (survey.ran.keys() & progress.usual_ms.keys()) - on_trial:
@@ -129,11 +163,13 @@ def _advance(ledger: Ledger, rule: Rule, progress: _Progress) -> None:
 
 def _judge(ledger: Ledger, rule: Rule, progress: _Progress) -> None:
     experiment = ledger.survey.experiment(rule)
-    arms = experiment.arms if experiment else Arms()
+    arms = progress.arms
     longest = ledger.cycle.config.queries.longest_trial
     verdict = live.judge(arms)
     if experiment and experiment.trip_reason:
         ledger.end(rule, RuleState.REJECTED, describe_trip(experiment))
+    elif live.fails_more(arms, beyond_doubt=not verdict):
+        ledger.end(rule, RuleState.REJECTED, describe_errors(arms))
     elif verdict:
         _keep(ledger, rule, arms, progress)
     elif verdict is False:

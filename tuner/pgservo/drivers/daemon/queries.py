@@ -4,28 +4,27 @@ from collections import Counter
 
 from pgservo.controllers.cycle import Cycle
 from pgservo.controllers.query import proposing, savings
+from pgservo.controllers.query.exclusions import exclude
+from pgservo.controllers.query.following import Following
 from pgservo.controllers.query.kept import KeptRules
 from pgservo.controllers.query.ledger import Ledger
 from pgservo.controllers.query.survey import Surveyor, lease_seconds
 from pgservo.controllers.query.trials import Trials
+from pgservo.controllers.query.upkeep import Upkeep
 from pgservo.drivers.daemon.metrics import Metrics
 from pgservo.drivers.daemon.replays import Replays
 from pgservo.pg import live
 from pgservo.pg.connection import Connection
-from pgservo.records.change import Change
 from pgservo.records.daemon import Proposal, Saving
 from pgservo.records.rule import RuleState
-from pgservo.store import journal, retention
-
-_PRUNE_EVERY_SECONDS = 3600
 
 
 class Queries:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self._surveyor, self._trials, self._replays = Surveyor(), Trials(), Replays()
-        self._kept = KeptRules(self._replays.prove_again)
-        self._pruned_at: float | None = None
+        self._kept = KeptRules()
+        self._following, self._upkeep = Following(), Upkeep()
         self._observing = False
 
     def step(self, cycle: Cycle) -> None:
@@ -33,12 +32,15 @@ class Queries:
         with cycle.attempt():
             self._record_savings(ledger)
         if cycle.server.has_rules:
-            self._kept.watch(ledger)
+            with cycle.attempt():
+                self._kept.watch(ledger)
             self._trials.judge(ledger)
-            _exclude(ledger)
+            with cycle.attempt():
+                ledger.excluded = exclude(ledger)
         proposals: dict[int, Proposal] = {}
         with cycle.attempt():
-            self._kept.follow(ledger)
+            self._following.step(ledger)
+        with cycle.attempt():
             proposals = proposing.propose(ledger)
             proposing.start_trials(ledger, proposals, self._replays.busy)
             proposing.publish(ledger, proposals)
@@ -48,7 +50,7 @@ class Queries:
             self._observe(ledger)
         with cycle.attempt():
             self._replays.step(ledger)
-            self._prune(ledger)
+            self._upkeep.step(ledger)
         self._summarise(ledger, len(proposals))
 
     def stop(self, conn: Connection | None) -> None:
@@ -63,7 +65,8 @@ class Queries:
         approvals = cycle.shelf("approval", Proposal)
         wanted = [*self._replays.waiting, *map(int, approvals.all() if approvals else ())]
         wanted += [cost.queryid for cost in ledger.survey.top]
-        samples = cycle.config.replay and not ledger.survey.paused
+        idle = ledger.survey.paused or cycle.server.standby
+        samples = cycle.config.replay and ledger.excluded and not idle
         live.observe(cycle.conn, list(dict.fromkeys(wanted)), lease_seconds(cycle), samples)
 
     def _record_savings(self, ledger: Ledger) -> None:
@@ -76,14 +79,6 @@ class Queries:
                     shelf.put(key, saving)
             total = sum(savings.by_query(shelved, now).values()) / 1000
             self._metrics.saved.labels(ledger.cycle.server.place.database).set(total)
-
-    def _prune(self, ledger: Ledger) -> None:
-        cycle = ledger.cycle
-        due = self._pruned_at is None or cycle.now - self._pruned_at > _PRUNE_EVERY_SECONDS
-        if cycle.state and due:
-            self._pruned_at = cycle.now
-            before = cycle.timestamp - cycle.config.history
-            retention.prune(cycle.state, cycle.server.place, before, list(ledger.survey.rules))
 
     def _summarise(self, ledger: Ledger, proposals: int) -> None:
         cycle, survey = ledger.cycle, ledger.survey
@@ -103,24 +98,3 @@ class Queries:
             cycle.summary.append("rules and trials are paused on this node")
         elif not cycle.in_window:
             cycle.summary.append("experiments wait for the next window")
-
-
-def _exclude(ledger: Ledger) -> None:
-    """Tells the server whom to leave alone, before anything can touch them."""
-    cycle, alone = ledger.cycle, ledger.cycle.config.leave_alone
-    approvals = cycle.shelf("approval", Proposal)
-    approved = any(map(ledger.manages, ledger.survey.rules.values())) or (
-        approvals and approvals.all()
-    )
-    if cycle.server.standby or not (ledger.auto or cycle.config.replay or approved):
-        return
-    wanted = {"roles": sorted(set(alone.roles)), "applications": sorted(set(alone.applications))}
-    if (before := live.exclusions(cycle.conn)) == wanted or not cycle.state:
-        return
-    summary = "; ".join(f"{kind}: {', '.join(names) or 'none'}" for kind, names in wanted.items())
-    reason = "From the daemon's configuration."
-    change = Change(cycle.server.place, "leave_alone", "sessions", summary, reason, before, wanted)
-    number = journal.intend(cycle.state, change)
-    live.set_exclusions(cycle.conn, wanted)
-    journal.settle(cycle.state, number, "done")
-    cycle.say("leave_alone", summary)

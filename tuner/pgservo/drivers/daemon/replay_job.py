@@ -5,6 +5,7 @@ import threading
 import time
 from pathlib import Path
 
+from pgservo.controllers.cycle import describe_failure
 from pgservo.decide import guard, schedule
 from pgservo.decide.features import shape
 from pgservo.drivers.apply import Installation, installations
@@ -36,9 +37,9 @@ class ReplayJob:
     def __init__(
         self, target: Target, state: Path, limits: Limits, query: Query, settings: Settings | None
     ) -> None:
-        self.queryid, self.settings = int(query.name), settings
+        self.queryid, self._settings = int(query.name), settings
         self.proved: Installation | None = None
-        self.outcome = "It ended in an unexpected error."
+        self.outcome = ""
         self.seconds = 0.0
         self._target, self._state, self._limits, self._query = target, state, limits, query
         self._stopping = threading.Event()
@@ -62,7 +63,7 @@ class ReplayJob:
     def _run(self) -> None:
         try:
             with connect(self._target) as conn, Replayer(self._target, self._interrupt) as replayer:
-                work = self._search if self.settings is None else self._prove
+                work = self._search if self._settings is None else self._prove
                 tuning, subjects = work(conn, replayer)
                 found = installations([tuning], subjects)
             self.proved = next((e for e in found if e.rule.queryid == self.queryid), None)
@@ -75,6 +76,8 @@ class ReplayJob:
             self.outcome = "It was stopped."
         except Error as error:
             self.outcome = "Verdict: {}. {}".format(*outcome(error, self._query))
+        except Exception as error:
+            self.outcome = describe_failure(error)
         finally:
             self.seconds = time.monotonic() - self._began
 
@@ -86,21 +89,23 @@ class ReplayJob:
             return sweep.run()[0], sweep.subjects
 
     def _prove(self, conn: Connection, replayer: Replayer) -> tuple[Tuning, dict[str, Subject]]:
-        assert self.settings
+        assert self._settings
         seconds, budget = self._limits.replay_time, self._limits.each_execution
         limit_ms = 1000 * schedule.longest_baseline(seconds)
         subject = Admission(conn, inspect(conn), replayer, limit_ms).admit(self._query)
         tuning = Tuning(self._query.name, self._query.origin)
         time_baseline(subject, tuning)
         assert tuning.plan
-        baseline, plan = subject.situation(tuning.plan, budget), subject.plan(self.settings)
-        if objection := guard.objection(baseline, self.settings, plan):
+        baseline, plan = subject.situation(tuning.plan, budget), subject.plan(self._settings)
+        if objection := guard.objection(baseline, self._settings, plan):
             raise SkipError(f"It {objection}.")
-        why = dict.fromkeys(self.settings, "It was proved on fresh samples.")
-        memory = guard.extra_memory(baseline, self.settings, plan)
+        why = dict.fromkeys(self._settings, "It was proved on fresh samples.")
+        memory = guard.extra_memory(baseline, self._settings, plan)
         proof = Proof(subject, tuning, budget, random.Random())
         proof.may_go_on = lambda: time.monotonic() - self._began < seconds
-        proof.nominate([Trial(Candidate(self.settings, why, "earlier proof"), shape(plan), memory)])
+        proof.nominate(
+            [Trial(Candidate(self._settings, why, "earlier proof"), shape(plan), memory)]
+        )
         if tuning.finalist:
             proof.prove(finalists=1)
         return tuning, {tuning.name: subject}

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pgservo.changes.rules import RuleChanges
-from pgservo.controllers.cycle import Controller, Cycle, say
+from pgservo.controllers.cycle import Controller, Cycle, describe_failure, say
 from pgservo.controllers.system import SystemWatch
 from pgservo.decide.statements import diff
 from pgservo.drivers.daemon.metrics import Metrics
@@ -46,8 +46,8 @@ class Session:
         try:
             self._conn = self._conn or presence.take_post(self._target)
             problems = self._run(self._conn, config)
-        except Error as error:
-            problems = [str(error)]
+        except Exception as error:
+            problems = [describe_failure(error)]
             if isinstance(error, NoConnectionError):
                 self._disconnect()
                 problems = [f"{error.cause} The daemon keeps trying."]

@@ -1,0 +1,66 @@
+"""Properties of the daemon's pure decisions."""
+
+import random
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pgservo.decide import guard, live, outline
+from pgservo.decide.drift import Drift
+from pgservo.knobs import catalog
+from pgservo.records.live import Arms, Sighting, Sums
+from pgservo.records.statements import Usage
+from pgservo.records.tuning import Budget
+from pgservo.units import GB, MB
+
+CURRENT = {name: knob.values[0] for name, knob in catalog().items()} | {"work_mem": "4MB"}
+
+
+def candidates(sighting, usage, memory=512 * MB):
+    plan = outline.outline(sighting, usage)
+    situation = guard.Situation(plan, CURRENT, catalog(), Budget(memory), 8)
+    return situation, outline.candidates(situation, usage)
+
+
+@settings(derandomize=True)
+@given(*[st.integers(0, 8)] * 3, *[st.integers(0, 4 * GB)] * 3)
+def test_live_candidates_fit_the_budget_and_leave_the_plan(
+    workers, hashes, buffers, stalls, spill, memory
+):
+    sighting = Sighting((), True, workers, hashes, buffers, {"queue_stalls": stalls})
+    situation, found = candidates(sighting, Usage(1, 300.0, temp_bytes=spill), memory)
+    for candidate in found:
+        assert guard.extra_memory(situation, candidate.settings) <= memory
+        assert {catalog()[name].stage for name in candidate.settings} == {"execute"}
+
+
+def test_stalls_lead_to_the_queue_and_quiet_counters_to_nothing():
+    def first(stalls):
+        counters = {"queue_stalls": stalls, "queue_wait_ms": stalls / 10}
+        return candidates(Sighting((), True, 2, 0, 0, counters), Usage(9, 900.0))[1][:1]
+
+    [best] = first(800)
+    assert "pgservo.tuple_queue_size" in best.settings
+    assert "full 800 times" in best.reasons[0]
+    assert first(0.2) == []
+
+
+def test_errors_that_both_arms_share_seldom_count_against_the_candidate():
+    rng, blamed = random.Random(1), 0
+    for run in range(1000):
+        share, errors = (0.5, 0.95)[run % 2], [0, 0]
+        for _ in range(100):
+            errors[rng.random() < share] += 1
+            control, candidate = Sums(round(1e5 * (1 - share))), Sums(round(1e5 * share))
+            arms = Arms(control._replace(errors=errors[0]), candidate._replace(errors=errors[1]))
+            if live.fails_more(arms):
+                blamed += 1
+                break
+    assert blamed <= 3
+    assert live.fails_more(Arms(Sums(300), Sums(285, errors=15)))
+
+
+def test_plans_that_take_turns_are_no_change_but_a_new_one_is():
+    drift = Drift()
+    assert not any(map(drift.plan_changed, "aaabbabbbbbbbbaab"))
+    assert [drift.plan_changed(shape) for shape in "cccccc"] == [False] * 4 + [True, False]

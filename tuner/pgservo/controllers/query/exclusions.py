@@ -1,0 +1,52 @@
+"""Tells the server which roles and applications to leave alone."""
+
+from pgservo.controllers.query.ledger import Ledger
+from pgservo.errors import Error, NoConnectionError
+from pgservo.pg import live, rules
+from pgservo.records.change import Change
+from pgservo.records.daemon import Proposal
+from pgservo.store import journal
+
+
+def exclude(ledger: Ledger) -> bool:
+    """Whether the server now spares them all. Until it does, nothing may be tried or sampled."""
+    cycle, alone = ledger.cycle, ledger.cycle.config.leave_alone
+    before = live.exclusions(cycle.conn)
+    asked = {"roles": alone.roles, "applications": alone.applications}
+    # To lift an exclusion is to switch rules on, which advise mode does not do.
+    wanted = {
+        kind: sorted({*names, *(() if ledger.auto else before[kind])})
+        for kind, names in asked.items()
+    }
+    if not cycle.state or cycle.server.standby:
+        return before == wanted
+    for cut_short in journal.unsettled(cycle.state, cycle.server.place, "leave_alone"):
+        journal.settle(cycle.state, cut_short.id, "done" if cut_short.after == before else "failed")
+    if before == wanted or not _may_matter(ledger):
+        return before == wanted
+    if warning := rules.publication_warning(cycle.conn):
+        raise Error(warning, "The daemon waits until a person has written a rule.")
+
+    summary = "; ".join(f"{kind}: {', '.join(names) or 'none'}" for kind, names in wanted.items())
+    reason = "From the daemon's configuration."
+    change = Change(cycle.server.place, "leave_alone", "sessions", summary, reason, before, wanted)
+    number = journal.intend(cycle.state, change)
+    try:
+        live.set_exclusions(cycle.conn, wanted)
+    except NoConnectionError:
+        raise
+    except Error as error:
+        journal.settle(cycle.state, number, "failed", error.cause)
+        raise
+    journal.settle(cycle.state, number, "done")
+    cycle.say("leave_alone", summary)
+    return True
+
+
+def _may_matter(ledger: Ledger) -> bool:
+    if ledger.auto or ledger.cycle.config.replay:
+        return True
+    approvals = ledger.cycle.shelf("approval", Proposal)
+    return any(map(ledger.manages, ledger.survey.rules.values())) or bool(
+        approvals and approvals.all()
+    )

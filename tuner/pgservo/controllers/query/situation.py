@@ -1,0 +1,24 @@
+"""What the proposers and the guard need to know about a live query."""
+
+from pgservo.controllers.query.ledger import Ledger
+from pgservo.decide import outline
+from pgservo.decide.guard import Situation
+from pgservo.knobs import catalog
+from pgservo.pg.capabilities import read_settings, role_defaults
+from pgservo.records.live import Sighting
+from pgservo.records.statements import Usage
+
+
+def situation(ledger: Ledger, queryid: int, sighting: Sighting, usage: Usage) -> Situation:
+    cycle, knobs = ledger.cycle, catalog()
+    current = {name: each.shown for name, each in cycle.server.settings.items() if name in knobs}
+    role = ledger.survey.roles.get(queryid)
+    defaults = role_defaults(cycle.conn, role) if role else {}
+    if own := {name: value for name, value in defaults.items() if name in current}:
+        with cycle.conn.transaction():
+            # The server knows the unit of a bare number.
+            cycle.conn.set_local(own)
+            current |= {n: each.shown for n, each in read_settings(cycle.conn, list(own)).items()}
+    budget = cycle.config.budget.each_execution
+    plan = outline.outline(sighting, usage)
+    return Situation(plan, current, knobs, budget, cycle.server.max_workers)
