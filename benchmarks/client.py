@@ -46,7 +46,7 @@ def sweep_peak() -> tuple[int, int]:
     with Cluster.create(build_server(progress), FAST_LOAD) as cluster:
         cluster.psql(SETUP)
         options = ["-d", cluster.conninfo(), "--state", str(cluster.directory / "state.db")]
-        command = [str(PGSERVO), "sweep", "-", "--json", "--budget=6m", *options]
+        command = [str(PGSERVO), "sweep", "-", "--json", "--budget=20m", *options]
         out = subprocess.check_output([sys.executable, "-c", METER, *command], input=QUERY.encode())
     report, _, peak_kb = out.rstrip().rpartition(b"\n")
     [query] = json.loads(report)["queries"]
