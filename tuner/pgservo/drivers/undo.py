@@ -17,14 +17,10 @@ from pgservo.store.state import State
 def journalled_if_possible(
     conn: Connection, server: Server, path: Path | None, warn: Callable[[str], None]
 ) -> Iterator[RuleChanges]:
-    state = None
     try:
-        state = State(path)
-        state.check_writable()
+        state = State(path, writable=True)
     except (Error, OSError) as error:
         warn(f"Going on without the state file, so only the server's log will show this. {error}")
-        if state:
-            state.close()
         yield RuleChanges(conn, server.place, None)
         return
     with state:

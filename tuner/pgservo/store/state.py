@@ -22,7 +22,8 @@ def default_path() -> Path:
 class State:
     """An open state file. Every statement outside `transaction` is durable when it returns."""
 
-    def __init__(self, path: Path | None = None) -> None:
+    def __init__(self, path: Path | None = None, *, writable: bool = False) -> None:
+        """`writable` fails now if the file is locked or read-only, or its disk is full."""
         self.path = path or default_path()
         if not self.path.exists():
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -33,6 +34,8 @@ class State:
             self.rows("PRAGMA foreign_keys = ON")
             if self._version() < len(STEPS):
                 self._migrate()
+            elif writable:
+                self.rows(f"PRAGMA user_version = {len(STEPS)}")
         except Error:
             self.close()
             raise
@@ -55,10 +58,6 @@ class State:
         with self._translated(), self._db:
             self._db.execute("BEGIN IMMEDIATE")
             yield
-
-    def check_writable(self) -> None:
-        """Raises now if the file is locked or read-only, or its disk is full."""
-        self.rows(f"PRAGMA user_version = {len(STEPS)}")
 
     def _version(self) -> int:
         ((application, version, tables),) = self.rows(

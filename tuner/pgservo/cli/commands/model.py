@@ -32,8 +32,7 @@ def train(
     from pgservo.store import model
     from pgservo.store.state import State
 
-    with State(state) as opened:
-        opened.check_writable()
+    with State(state, writable=True) as opened:
         found = gather(opened, rows)
         evaluation = _evaluated(found)
         model.save(opened, found.train(evaluation))

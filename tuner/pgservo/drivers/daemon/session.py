@@ -120,9 +120,7 @@ class Session:
         """Opened afresh each time, so that a file that was lost, or put right, is noticed."""
         state = None
         try:
-            state = State(self._state_path)
-            state.check_writable()
-            cycle.state = state
+            state = cycle.state = State(self._state_path, writable=True)
         except (Error, OSError) as error:
             cycle.problems.append(f"{error} Until then, rules are only watched and taken back.")
         self._metrics.state_file.labels(self.database).set(cycle.state is not None)
