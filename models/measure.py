@@ -35,7 +35,7 @@ from pgservo.records.workload import Query
 from pgservo.store.training import parse_rows, row_line
 
 HERE = Path(__file__).parent
-SCHEMAS = ("retail", "telemetry", "forum")
+SCHEMAS = ("retail", "telemetry", "forum", "ledger")
 SIZES = (100_000, 300_000, 900_000)
 SHORTEST_MS, LONGEST_MS = 20, 300
 CANDIDATES = 20

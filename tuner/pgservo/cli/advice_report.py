@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pgservo.cli import output
 from pgservo.errors import Error, InputError
-from pgservo.knobs import describe
+from pgservo.knobs import Settings, describe
 from pgservo.records.advice import Entry
 
 _EVIDENCE = {
@@ -90,10 +90,11 @@ def _lines(entry: Entry) -> Iterator[str]:
     if advised and not advice.steps:
         yield _comment("Nothing to change.")
     yield from map(_comment, advice.notes)
-    for candidate in advice.untested[:_MOST_UNTESTED]:
-        yield _comment(
-            f"Only worth a trial: {describe(candidate.settings)}. {candidate.reasons[0]}"
-        )
+    ideas: dict[str, Settings] = {}
+    for candidate in advice.untested:
+        ideas.setdefault(candidate.reasons[0], candidate.settings)
+    for reason, settings in list(ideas.items())[:_MOST_UNTESTED]:
+        yield _comment(f"Only worth a trial: {describe(settings)}. {reason}")
 
 
 def _comment(text: str) -> str:

@@ -26,7 +26,9 @@ TOLERABLE_RISK = 0.1
 NO_PROMISE = "That need not be faster, since temporary files often stay in the page cache."
 NO_ROOM = "The memory budget has no room for more: see --memory."
 
-_MOST_REPLANNED = 3
+# Asking the planner again is most of what a call of the Python API costs.
+_MOST_REPLANNED = 2
+_WORTH_REPLANNING = 1.05
 _WORTH_COMBINING = 1.3
 _ANY_MEMORY = Budget(memory=1024 * 1024 * GB)
 # A Limit passes its bound down through these, and a sort then keeps only that many rows.
@@ -64,7 +66,7 @@ def advise(situation: Situation, model: Model, planner: Planner | None = None) -
         if room and ("work_mem" in candidate.settings or pick.speedup < _WORTH_COMBINING):
             continue
         if affordable(on_top(room, candidate) if room else candidate):
-            outlook = f"The prior estimates {pick.speedup:.1f}x, from queries like it."
+            outlook = f"Similar queries suggest about {pick.speedup:.1f}x, which is an estimate."
             steps.append(step(candidate, outlook))
             break
 
@@ -88,6 +90,8 @@ def likely_gains(
     rough = sorted(map(forecaster.forecast, forecaster.proposed), key=lambda f: -f.speedup)
     found = []
     for each in rough[:_MOST_REPLANNED]:
+        if each.speedup < _WORTH_REPLANNING:
+            break
         settings = each.candidate.settings
         effect = replanner(settings)
         # The first setting carries the idea. If it is the planner's and moves nothing, that is all.

@@ -76,16 +76,24 @@ def guesses(
 
 
 def _learned(baseline: Situation, prior: Model, replanner: Replanner | None) -> list[Candidate]:
-    """Every proposal, and every other move that the prior likes, with the promise that it sees."""
+    """Every proposal, and every other move that the prior likes.
+
+    The prior and the proposers have an equal say: a proposer can see what few rows have shown.
+    """
     forecaster = Forecaster(prior, baseline)
     proposed = forecaster.proposed
-    others = [m for m in moves(baseline) if all(m.settings != p.settings for p in proposed)]
+    ideas = {next(iter(guess.settings)): guess.source for guess in reversed(proposed)}
+    others = [
+        replace(move, source=ideas.get(move.source, move.source))
+        for move in moves(baseline)
+        if all(move.settings != guess.settings for guess in proposed)
+    ]
     pool = []
     for candidate in proposed + others:
         replan = replanner(candidate.settings) if replanner else None
-        saving = 1 - 1 / forecaster.forecast(candidate, replan).speedup
+        saving = max(0, 1 - 1 / forecaster.forecast(candidate, replan).speedup)
         if saving >= _WORTH_A_TRIAL or candidate in proposed:
-            pool.append(replace(candidate, promise=max(saving, _WORTH_A_TRIAL * candidate.promise)))
+            pool.append(replace(candidate, promise=(saving + candidate.promise) / 2))
     return pool
 
 
