@@ -48,7 +48,7 @@ def overhead(conn: Driver, queries: dict[str, str]) -> None:
     added = {}
     for name, sql in queries.items():
         arms = {
-            "explain": timed(partial(conn.execute, f"EXPLAIN (VERBOSE, FORMAT JSON) {sql}")),
+            "explain": timed(partial(conn.execute, f"EXPLAIN (FORMAT JSON) {sql}")),
             "recommend": timed(partial(pgservo.recommend, conn, sql)),
         }
         medians = {arm: statistics.median(s) for arm, s in interleave(arms, rounds=15).items()}

@@ -2,6 +2,7 @@
 
 import re
 
+from tests.support import REPO
 from tests.support.databases import Database
 
 
@@ -53,7 +54,15 @@ def test_from_a_bare_server_and_pg_monitor_to_green(cli, new_cluster, tier):
     db.sql('SELECT n FROM "App".t')
     assert cli.json("recommend", "-U", role, db=db)["queries"][0]["status"] == "advised"
     if tier != "stock":
-        db.connect(role).execute("""SELECT pgservo.set_rule(1, '{"work_mem": "8MB"}')""")
+        db.connect(role).execute("SELECT pgservo.drop_rule(1), pgservo.resume()")
+
+
+def test_the_shipped_grants_are_enough_for_the_daemon(cli, patched_db):
+    role = patched_db.new_role("IN ROLE pg_read_all_data")
+    assert not cli.json("doctor", "-U", role, db=patched_db)["ok"]
+    grants = (REPO / "configs/grants.sql").read_text()
+    patched_db.cluster.psql(f"\\set tuner {role}\n{grants}", patched_db.name)
+    assert cli.json("doctor", "-U", role, db=patched_db)["ok"]
 
 
 def test_a_role_that_cannot_see_the_preload_list_is_not_told_to_replace_it(cli, new_cluster):

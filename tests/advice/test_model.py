@@ -45,7 +45,7 @@ def test_the_shipped_trees_fit_the_shipped_rows(rows):
 
 def test_no_template_is_scored_by_a_model_that_saw_it(rows, monkeypatch):
     monkeypatch.setattr(evaluation, "fit", lambda seen, _: {row.template for row in seen})
-    held = list(evaluation._held_out(rows, catalog()))
+    held = list(evaluation._held_out(rows, catalog(), evaluation.folds(rows)))
     assert len(held) == len(rows) > len({row.template for row in rows})
     assert not any(row.template in seen for row, seen in held)
 
@@ -87,9 +87,16 @@ def test_training_learns_from_the_users_sweeps(cli, rows, tmp_path, state_file):
     assert before.speedup < 1 < 1.5 < after.speedup
 
 
+def test_a_whole_schema_can_be_held_out(cli):
+    report = cli.json("model", "evaluate", "--schema", "ledger")
+    assert report["templates"] == 24
+    assert report["default"] == ("prior" if report["margin"]["low"] > 0 else "proposers")
+
+
 def test_bad_rows_are_refused(cli, rows, tmp_path, state_file):
     (tmp_path / "cut.jsonl").write_text(row_line(rows[0]) + row_line(rows[1])[:90])
     (tmp_path / "few.jsonl").write_text(row_line(rows[0]))
     assert "line 2" in cli("model", "evaluate", "--rows", "cut.jsonl", code=2).stderr
     assert "at least 5" in cli("model", "evaluate", "--rows", "few.jsonl", code=2).stderr
+    assert "ledger" in cli("model", "evaluate", "--schema", "shop", code=2).stderr
     assert not state_file.exists()

@@ -1,7 +1,11 @@
 """`pgservo recommend` on a server."""
 
+from dataclasses import replace
+
 import pytest
 
+from pgservo.store import model
+from pgservo.store.state import State
 from tests.support import INPUTS
 from tests.support.queries import misjudged
 
@@ -63,11 +67,13 @@ def test_the_memory_budget_holds(cli, stock_db):
     assert (entry["settings"], "no room" in said(entry)) == ({}, True)
 
 
-def test_a_bad_estimate_is_named_and_a_proof_comes_first(cli, stock_db, tmp_path):
+def test_a_bad_estimate_is_named_and_a_proof_comes_first(cli, stock_db, tmp_path, state_file):
     (tmp_path / "q.sql").write_text(misjudged(1100))
     [guess] = cli.json("recommend", "q.sql", "--analyze", db=stock_db)["queries"]
     assert "row estimate for Index Scan on orders is far off" in said(guess)
 
+    with State(state_file) as state:
+        model.save(state, replace(model.shipped(), leads=True))
     [swept] = cli.json("sweep", "q.sql", "--budget", "40s", db=stock_db)["queries"]
     [proved] = cli.json("recommend", "q.sql", db=stock_db)["queries"]
     assert swept["verdict"] == "faster"

@@ -32,12 +32,14 @@ def recommend(conn: Driver, sql: borrowed.Statement, params: Params = None) -> A
         found = borrowed.shown(session, [*knobs, *_WORKER_LIMITS])
         current = {name: value for name, (value, _) in found.items()}
         workers = min(int(current.pop(name)) for name in _WORKER_LIMITS)
+        changed: dict[str, str] = {}
 
         @cache
         def plan_under(settings: frozenset[tuple[str, str]]) -> Plan:
-            with borrowed.looking(session):
-                session.set_local(dict(settings))
-                return plan_from_explain(borrowed.explain(session, sql, params))
+            # Putting the last call's settings back by hand saves a savepoint's round trips.
+            session.set_local(changed | dict(settings))
+            changed.update({name: current[name] for name, _ in settings})
+            return plan_from_explain(borrowed.explain(session, sql, params))
 
         situation = Situation(plan, current, knobs, Budget(), workers)
         return advise(situation, shipped(), lambda tried: plan_under(frozenset(tried.items())))

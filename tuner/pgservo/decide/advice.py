@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pgservo.decide import guard
 from pgservo.decide.defaults import PATCHED
-from pgservo.decide.features import sites
+from pgservo.decide.features import node_names, sites
 from pgservo.decide.guard import Situation
 from pgservo.decide.prior.forecast import Forecast, Forecaster
 from pgservo.decide.prior.views import replan
@@ -29,6 +29,7 @@ NO_ROOM = "The memory budget has no room for more: see --memory."
 # Asking the planner again is most of what a call of the Python API costs.
 _MOST_REPLANNED = 2
 _WORTH_REPLANNING = 1.05
+_HASHES_GROW = "It also lets the plan's hash tables grow, which can be slower: measure it first."
 _WORTH_COMBINING = 1.3
 _ANY_MEMORY = Budget(memory=1024 * 1024 * GB)
 # A Limit passes its bound down through these, and a sort then keeps only that many rows.
@@ -55,7 +56,8 @@ def advise(situation: Situation, model: Model, planner: Planner | None = None) -
     notes = [*problems(situation.plan), *_if_patched(situation)]
     steps = []
     if room := next(filter(affordable, room_for_sorts(situation)), None):
-        steps.append(step(room, NO_PROMISE))
+        hashes = node_names(situation.plan) & {"Hash", "Hashed Aggregate"}
+        steps.append(step(room, f"{NO_PROMISE} {_HASHES_GROW}" if hashes else NO_PROMISE))
     elif room_for_sorts(replace(situation, budget=_ANY_MEMORY)):
         notes.insert(0, f"A sort outgrows work_mem. {NO_ROOM}")
 

@@ -24,8 +24,8 @@ class Checkup:
     def privileges(self) -> Iterator[Check]:
         access = self.access
         yield self._granted(
-            Check("pg_monitor", "other roles' statistics, and the server's settings"),
-            "The role is not a member of pg_monitor.",
+            Check("statistics", "other roles' queries, and the extension's views"),
+            "The role sees only its own.",
             [] if access.monitor else ["pg_monitor"],
         )
         yield self._granted(
@@ -119,13 +119,13 @@ class Checkup:
             yield _lacking(check, problem, sql=(f"ALTER EXTENSION {name} UPDATE;",))
         else:
             lacks = self.access.extension_grants.get(name, ())
-            yield self._granted(check, "The role may not use all of it.", lacks)
+            yield self._granted(check, "The role lacks a privilege on it.", lacks)
 
     def _preloaded(self, check: Check) -> Check:
         problem = "It is not in shared_preload_libraries."
         if self.access.preload is None:
-            first = "Grant pg_monitor and ask again: the fix must keep the present entries."
-            return _lacking(check, problem, action=first)
+            hidden = f"{problem} Its fix must keep the present entries, which this role cannot see."
+            return self._granted(check, hidden, ["pg_monitor"])
         # Both libraries at once: two statements would overwrite each other.
         wanted = ",".join(sorted(self.access.available))
         statement = preload_sql("shared_preload_libraries", self.access.preload, wanted)

@@ -2,19 +2,15 @@
 
 from dataclasses import replace
 
+from pgservo.decide import outline
 from pgservo.decide.advice import NO_PROMISE, NO_ROOM
 from pgservo.decide.features import shape
-from pgservo.decide.guard import Situation
-from pgservo.decide.proposers.memory import more_memory
-from pgservo.knobs import amount
+from pgservo.decide.guard import Situation, extra_memory
+from pgservo.knobs import amount, catalog
 from pgservo.records.advice import Advice, Step
 from pgservo.records.server import Server
 from pgservo.records.statements import Usage
 from pgservo.records.tuning import Budget, Tuning
-from pgservo.units import describe_size, format_size
-
-# Rows take about this much more room in memory than in a temporary file.
-_IN_MEMORY = 3
 
 
 def from_sweep(tuning: Tuning, day: str, now: Situation, same_values: bool) -> Advice | None:
@@ -39,23 +35,16 @@ def from_counters(advice: Advice, usage: Usage, server: Server, budget: Budget) 
     if advice.settings:
         return advice
     advice = replace(advice, evidence="counters")
-    work_mem = amount(server.settings["work_mem"].shown)
-    spilled = usage.temp_bytes / max(1, usage.calls)
+    knobs = catalog()
+    current = {name: each.shown for name, each in server.settings.items() if name in knobs}
     # A mean far below work_mem says that only a few of the calls spill.
-    if spilled < work_mem / 10:
+    if usage.temp_bytes <= usage.calls * amount(current["work_mem"]) / 10:
         return advice
-    # With no plan to count from, allow for one hash table in every process.
-    processes = 1 + int(server.settings["max_parallel_workers_per_gather"].value)
-    users = processes * amount(server.settings["hash_mem_multiplier"].shown)
-
-    def extra(size: int) -> int:
-        return round(users * (size - work_mem))
-
-    room = more_memory(_IN_MEMORY * spilled, work_mem, lambda size: extra(size) > budget.memory)
-    wrote = f"Each call writes {describe_size(spilled)} to temporary files (temp_blks_written)"
+    plan = outline.outline(outline.UNSEEN, usage)
+    situation = Situation(plan, current, knobs, budget, server.max_workers)
+    room = next((c for c in outline.candidates(situation, usage) if c.source == "memory"), None)
     if room is None:
-        return replace(advice, notes=(f"{wrote}. {NO_ROOM}", *advice.notes))
-    size, _, outcome = room
-    reason = f"{wrote}: {outcome}. {NO_PROMISE}"
-    step = Step({"work_mem": format_size(size)}, reason, None, extra(size))
-    return replace(advice, settings=dict(step.settings), steps=(step,))
+        return replace(advice, notes=(f"It writes temporary files. {NO_ROOM}", *advice.notes))
+    reason = " ".join([*room.reasons, NO_PROMISE])
+    step = Step(room.settings, reason, None, extra_memory(situation, room.settings))
+    return replace(advice, settings=dict(room.settings), steps=(step,))

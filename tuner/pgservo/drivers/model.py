@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pgservo.assets import asset
 from pgservo.decide.prior import own
-from pgservo.decide.prior.evaluate import FOLDS, Evaluation, evaluate
+from pgservo.decide.prior.evaluate import FOLDS, Evaluation, evaluate, folds
 from pgservo.decide.prior.fit import HARMFUL, fit
 from pgservo.errors import InputError
 from pgservo.knobs import catalog
@@ -24,8 +24,17 @@ class Rows:
     shipped: list[Observation]
     own: list[Observation]
 
-    def evaluate(self) -> Evaluation:
-        return evaluate(self.shipped + self.own, catalog())
+    def evaluate(self, schema: str | None = None) -> Evaluation:
+        """Holds out each template in turn, or just those of one measured schema."""
+        rows = self.shipped + self.own
+        if schema is None:
+            return evaluate(rows, catalog(), folds(rows))
+        held = {each.template for each in rows if each.template.startswith(f"{schema}/")}
+        if not held:
+            known = sorted({each.template.partition("/")[0] for each in self.shipped})
+            raise InputError(f'No row is of schema "{schema}".', f"Name one of {', '.join(known)}.")
+        _require_variety([each for each in rows if each.template not in held])
+        return evaluate(rows, catalog(), [held])
 
     def train(self, evaluation: Evaluation) -> Model:
         return fit(self.shipped + self.own, catalog(), evaluation.prior_leads)
@@ -36,10 +45,15 @@ def gather(state: State | None, measured: Path | None) -> Rows:
     path = measured or asset("models/rows.jsonl")
     shipped = parse_rows(read_text(path, _LARGEST_FILE), label(path))
     rows = Rows(shipped, list(own.observations(all_results(state))) if state else [])
-    # Every fold must be left examples of both kinds.
+    _require_variety(rows.shipped + rows.own)
+    return rows
+
+
+def _require_variety(rows: list[Observation]) -> None:
+    """Every fit must be left examples of both kinds."""
     varied = {
         each.template
-        for each in rows.shipped + rows.own
+        for each in rows
         if len({outcome.speedup < HARMFUL for outcome in each.outcomes}) == 2
     }
     if len(varied) < FOLDS:
@@ -47,4 +61,3 @@ def gather(state: State | None, measured: Path | None) -> Rows:
             f"Only {len(varied)} queries have both harmful and harmless candidates.",
             f"Measure at least {FOLDS}, or leave out --rows.",
         )
-    return rows

@@ -1,11 +1,13 @@
 """Reads what the connected role may do, and which extensions the server could load."""
 
+from pgservo.pg import live
 from pgservo.pg.connection import Connection
 from pgservo.pg.system import missing_grants
 from pgservo.records.checkup import Access
 from pgservo.records.server import Server
 
 _EXTENSIONS = ["pg_stat_statements", "pgservo"]
+_FUNCTIONS = [*live.FUNCTIONS, "_put_rule", "drop_rule", "pause", "resume"]
 
 _USERS_TABLES = """
 FROM pg_catalog.pg_class AS c JOIN pg_catalog.pg_namespace AS n ON n.oid = c.relnamespace
@@ -35,13 +37,11 @@ FROM pg_catalog.pg_extension AS e, LATERAL (
     SELECT 'USAGE ON SCHEMA ' || e.extnamespace::regnamespace
     WHERE NOT has_schema_privilege(e.extnamespace, 'USAGE')
     UNION ALL
-    SELECT DISTINCT 'EXECUTE ON ALL FUNCTIONS IN SCHEMA pgservo' FROM pg_catalog.pg_proc
-    WHERE e.extname = 'pgservo' AND pronamespace = e.extnamespace
+    SELECT 'EXECUTE ON FUNCTION ' || string_agg('pgservo.' || proname, ', ' ORDER BY proname)
+    FROM pg_catalog.pg_proc
+    WHERE e.extname = 'pgservo' AND pronamespace = e.extnamespace AND proname = ANY (%s)
       AND NOT has_function_privilege(oid, 'EXECUTE')
-    UNION ALL
-    SELECT DISTINCT 'SELECT ON ALL TABLES IN SCHEMA pgservo' FROM pg_catalog.pg_class
-    WHERE e.extname = 'pgservo' AND relnamespace = e.extnamespace AND relkind IN ('r', 'v')
-      AND NOT has_table_privilege(oid, 'SELECT')
+    HAVING count(*) > 0
 ) AS lacking (what)
 WHERE e.extname = ANY (%s) GROUP BY 1
 """
@@ -50,13 +50,14 @@ WHERE e.extname = ANY (%s) GROUP BY 1
 def read_access(conn: Connection, server: Server) -> Access:
     ((role, database, monitor, maintain),) = conn.rows(
         "SELECT quote_ident(current_user), quote_ident(current_database()),"
-        " pg_has_role('pg_monitor', 'USAGE'), to_regrole('pg_maintain') IS NOT NULL"
+        " pg_has_role('pg_read_all_stats', 'USAGE'), to_regrole('pg_maintain') IS NOT NULL"
     )
     available = conn.rows(
         "SELECT name::text, default_version, installed_version"
         " FROM pg_catalog.pg_available_extensions WHERE name = ANY (%s)",
         (_EXTENSIONS,),
     )
+    grants = conn.rows(_EXTENSION_GRANTS, (_FUNCTIONS, _EXTENSIONS))
     return Access(
         role,
         database,
@@ -66,7 +67,7 @@ def read_access(conn: Connection, server: Server) -> Access:
         maintain,
         {name: (newest, created) for name, newest, created in available},
         _preload(conn, server),
-        {name: tuple(what) for name, what in conn.rows(_EXTENSION_GRANTS, (_EXTENSIONS,))},
+        {name: tuple(what) for name, what in grants},
     )
 
 

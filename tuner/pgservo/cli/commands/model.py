@@ -42,7 +42,12 @@ def train(
 
 @app.command()
 def evaluate(
-    rows: MeasuredRows = None, state: options.State = None, json: options.Json = False
+    schema: Annotated[
+        str | None, typer.Option(help="Hold out this measured schema, whole.")
+    ] = None,
+    rows: MeasuredRows = None,
+    state: options.State = None,
+    json: options.Json = False,
 ) -> None:
     """Score the prior on held-out queries.
 
@@ -53,12 +58,12 @@ def evaluate(
 
     with existing_state(state) as opened:
         found = gather(opened, rows)
-    _show(found, _evaluated(found), json)
+    _show(found, _evaluated(found, schema), json)
 
 
-def _evaluated(rows: "Rows") -> "Evaluation":
+def _evaluated(rows: "Rows", schema: str | None = None) -> "Evaluation":
     output.note(f"Fitting on {len(rows.shipped)} measured queries and {len(rows.own)} of yours.")
-    return rows.evaluate()
+    return rows.evaluate(schema)
 
 
 def _show(rows: "Rows", found: "Evaluation", as_json: bool) -> None:
@@ -86,4 +91,6 @@ def _show(rows: "Rows", found: "Evaluation", as_json: bool) -> None:
             for adviser, tally in advisers.items()
         ),
     )
-    print(f"\nSearches take their order from the {default}.")
+    margin = found.margin
+    print(f"\nPrior less proposers: {margin.value:+.0%} ({margin.low:+.0%} to {margin.high:+.0%}).")
+    print(f"Searches take their order from the {default}.")

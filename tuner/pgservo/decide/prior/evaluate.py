@@ -53,19 +53,24 @@ class Evaluation:
     """The mean share of a query's time that trying every candidate saves."""
     first: dict[str, Share]
     """What the first three candidates reach, for each way to order them."""
+    margin: Share
+    """The prior's, less the proposers'."""
     advice: dict[str, dict[str, Tally]]
     """By what the adviser knew, then by adviser."""
 
     @property
     def prior_leads(self) -> bool:
-        return self.first["prior"].value > self.first["proposers"].value
+        """Only a lead that noise does not explain displaces the simpler order."""
+        return self.margin.low > 0
 
 
-def evaluate(observations: Sequence[Observation], catalog: Catalog) -> Evaluation:
+def evaluate(
+    observations: Sequence[Observation], catalog: Catalog, held: Sequence[set[str]]
+) -> Evaluation:
     rng = random.Random(0)
     savings: dict[str, list[dict[str, float]]] = defaultdict(list)
     advice: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in VIEWS}
-    for observation, model in _held_out(observations, catalog):
+    for observation, model in _held_out(observations, catalog, held):
         measured = _Measured(observation)
         situation = situation_of(observation, catalog)
         orders = {
@@ -74,6 +79,7 @@ def evaluate(observations: Sequence[Observation], catalog: Catalog) -> Evaluatio
             "random": [],
         }
         found = {name: measured.saving_from(first, rng) for name, first in orders.items()}
+        found["margin"] = found["prior"] - found["proposers"]
         savings[observation.template].append(found | {"all": _saving(observation.outcomes)})
         for name, view in VIEWS.items():
             for adviser, outcome in measured.recommended(view(situation), model):
@@ -81,21 +87,26 @@ def evaluate(observations: Sequence[Observation], catalog: Catalog) -> Evaluatio
     groups = list(savings.values())
     return Evaluation(
         len(groups),
-        len(observations),
-        sum(len(each.outcomes) for each in observations),
+        sum(map(len, groups)),
+        sum(len(each.outcomes) for each in observations if each.template in savings),
         statistics.fmean(query["all"] for group in groups for query in group),
         {name: _share(groups, name, rng) for name in ("prior", "proposers", "random")},
+        _share(groups, "margin", rng),
         {view: {name: _tally(by[name]) for name in sorted(by)} for view, by in advice.items()},
     )
 
 
-def _held_out(
-    observations: Sequence[Observation], catalog: Catalog
-) -> Iterator[tuple[Observation, Model]]:
-    """Each observation, with a model that saw its template at no size."""
+def folds(observations: Sequence[Observation]) -> list[set[str]]:
+    """Templates, in groups to hold out in turn."""
     templates = sorted({each.template for each in observations})
-    for fold in range(min(FOLDS, len(templates))):
-        held = set(templates[fold::FOLDS])
+    return [set(templates[fold::FOLDS]) for fold in range(min(FOLDS, len(templates)))]
+
+
+def _held_out(
+    observations: Sequence[Observation], catalog: Catalog, groups: Sequence[set[str]]
+) -> Iterator[tuple[Observation, Model]]:
+    """Each observation in the groups, with a model that saw its template at no size."""
+    for held in groups:
         model = fit([each for each in observations if each.template not in held], catalog)
         yield from ((each, model) for each in observations if each.template in held)
 

@@ -19,8 +19,13 @@ Replanner = Callable[[Settings], Replan | None]
 class Forecast:
     candidate: Candidate
     speedup: float
-    risk: float
-    """The chance that it is more than 10% slower."""
+    _harm: Sequence[Tree]
+    _vector: Sequence[float]
+
+    @property
+    def risk(self) -> float:
+        """The chance that it is more than 10% slower. Few candidates get as far as needing it."""
+        return 1 / (1 + math.exp(-_sum(self._harm, self._vector)))
 
 
 class Forecaster:
@@ -34,8 +39,8 @@ class Forecaster:
     def forecast(self, candidate: Candidate, replan: Replan | None = None) -> Forecast:
         inputs = self._describer.inputs(candidate.settings, replan)
         vector = [inputs.get(name, 0) for name in self._model.inputs]
-        gain, harm = _sum(self._model.gain, vector), _sum(self._model.harm, vector)
-        return Forecast(candidate, math.exp(gain), 1 / (1 + math.exp(-harm)))
+        speedup = math.exp(_sum(self._model.gain, vector))
+        return Forecast(candidate, speedup, self._model.harm, vector)
 
 
 def _sum(trees: Sequence[Tree], vector: Sequence[float]) -> float:

@@ -27,14 +27,14 @@ def propose(situation: Situation, sites: Sequence[Site]) -> Iterator[Candidate]:
         if shortage is None:
             continue
         needed, what = shortage
-        if room := more_memory(needed, work_mem, lambda size: _over_budget(situation, size)):
+        if room := _more_memory(needed, work_mem, lambda size: _over_budget(situation, size)):
             size, enough, outcome = room
             reason = f"{site.label} {what}: {outcome}."
             promise = 0.05 + site.own_share * (0.3 if enough else 0.1)
             yield guess("memory", site, promise, {"work_mem": format_size(size)}, reason)
 
 
-def more_memory(
+def _more_memory(
     needed: float, work_mem: float, over_budget: Callable[[int], bool]
 ) -> tuple[int, bool, str] | None:
     """A larger `work_mem`, whether it is enough, and a clause that says so. None if none fits."""
