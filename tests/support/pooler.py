@@ -33,5 +33,5 @@ def pooled(stock_db):
         wait_until((home / f".s.PGSQL.{port}").exists, "PgBouncer's socket")
         yield f"host={home} port={port} dbname=shop user=postgres"
     finally:
-        os.kill(pid, signal.SIGQUIT)
-        pidfile.unlink(missing_ok=True)
+        os.kill(pid, signal.SIGTERM)
+        wait_until(lambda: not pidfile.exists(), "PgBouncer to stop")
