@@ -5,8 +5,10 @@ from tests.support.databases import Database
 
 PARALLEL = """
 SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET min_parallel_table_scan_size = 0;
-SET max_parallel_workers_per_gather = 2;
+SET max_parallel_workers_per_gather = 2; SET parallel_leader_participation = off;
 """
+# Each row is larger than the default queue, so a worker is sure to stall.
+WIDE_ROWS = PARALLEL + "SELECT note, repeat(note, 5000) FROM {} WHERE id <= 60"
 
 
 def reasons_for(entry, knob):
@@ -15,13 +17,9 @@ def reasons_for(entry, knob):
 
 
 def test_it_tries_queue_batch_spill_and_ramp_and_cites_their_counters(patched_db, sweep):
-    # Every row that passes the filter is in the first chunk, so the workers' shares are uneven; and
-    # the rows are wide enough to fill a queue.
+    # Every row that passes the filter is in the first chunk, so the workers' shares are uneven.
     patched_db.sql("CREATE TABLE lopsided WITH (fillfactor = 40) AS TABLE orders; ANALYZE lopsided")
-    sql = "SELECT note, repeat(note, 5000) FROM lopsided WHERE id <= 60"
-    [entry] = sweep(
-        patched_db, PARALLEL + "SET parallel_leader_participation = off;" + sql
-    ).values()
+    [entry] = sweep(patched_db, WIDE_ROWS.format("lopsided")).values()
     for knob in ("queue_size", "batch_size", "spill_ratio"):
         assert "queue_stalls" in reasons_for(entry, f"pgservo.tuple_{knob}")
     assert "scan_chunks" in reasons_for(entry, "pgservo.scan_initial_chunk")
@@ -49,7 +47,9 @@ def test_a_shared_memory_error_fails_one_trial_and_not_the_sweep(new_cluster, sw
     postmaster = (db.cluster.data / "postmaster.pid").read_text().split()[0]
     limit = ["prlimit", f"--pid={postmaster}", "--fsize=1500000"]
     run_as_server(limit, db.cluster.directory).check_returncode()
-    [entry] = sweep(db, PARALLEL + "SELECT * FROM orders WHERE id < 40000", "--budget=20s").values()
+    [entry] = sweep(
+        db, "SET enable_indexscan = off; SET enable_bitmapscan = off;" + WIDE_ROWS.format("orders")
+    ).values()
     assert entry["verdict"] in ("faster", "no_gain")
     assert any("shared memory" in (trial["problem"] or "") for trial in entry["tried"])
     assert any(trial["ms"] for trial in entry["tried"])
