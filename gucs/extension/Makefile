@@ -13,14 +13,16 @@ OBJS = \
 	observe.o \
 	pgservo.o \
 	plan.o \
+	recovery.o \
 	rules.o \
 	sample.o \
 	scope.o \
 	shape.o \
-	stats.o
+	stats.o \
+	vacuum.o
 
 EXTENSION = pgservo
-DATA = pgservo--1.0.sql
+DATA = pgservo--1.0.sql pgservo--1.0--1.1.sql
 PGFILEDESC = "pgservo - per-query settings and live trials"
 
 # "make installcheck" needs a server that preloads the library.
