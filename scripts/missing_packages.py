@@ -8,8 +8,9 @@ from pathlib import Path
 from pgservo.server.toolchain import requirements
 
 
-def _absent(program: str) -> list[str]:
-    return [] if shutil.which(program) or Path("/usr/sbin", program).exists() else [program]
+def _absent(program: str, package: str | None = None) -> list[str]:
+    found = shutil.which(program) or Path("/usr/sbin", program).exists()
+    return [] if found else [package or program]
 
 
 def _stock_server() -> list[str]:
@@ -20,7 +21,8 @@ def _stock_server() -> list[str]:
 
 def missing(group: str) -> list[str]:
     if group == "test":
-        return _stock_server() + _absent("pgbouncer")
+        browser = _absent("chromium") + _absent("chromedriver", "chromium-driver")
+        return _stock_server() + _absent("pgbouncer") + browser
     if group == "bench":
         return _absent("pgbadger")
     tap = {"build": False, "tap": True}[group]
