@@ -1,0 +1,68 @@
+"""A standby's replay: how far behind it is, why, and what tuning it found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pgservo.records.tuning import Pair
+
+Cause = Literal["none", "disconnected", "paused", "delayed", "conflict", "network", "io", "cpu"]
+TrialVerdict = Literal["faster", "no_gain", "undecided"]
+
+
+@dataclass(frozen=True)
+class Lag:
+    """None is a figure that the standby cannot know."""
+
+    cause: Cause
+    explanation: str
+    bytes: int | None
+    """From the end of the primary's WAL, as last heard, back to replay."""
+    backlog_bytes: int | None
+    """The part of that which has arrived, and waits for replay."""
+    seconds: float | None
+    """An upper bound."""
+    catch_up_seconds: float | None
+    """At the present rates. None also if it is not catching up."""
+    replay_rate: float
+    """Bytes a second."""
+    primary_rate: float | None
+    streaming: bool
+
+
+@dataclass
+class Trial:
+    """One value of one setting, against the value that was in force."""
+
+    setting: str
+    control: str
+    candidate: str
+    reason: str
+    """Why it was worth trying."""
+    pairs: list[Pair] = field(default_factory=list)
+    """Milliseconds for each MB of WAL, in two neighbouring time blocks."""
+    verdict: TrialVerdict = "undecided"
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+    note: str = ""
+    """Why it could not be measured, if it could not."""
+
+
+@dataclass
+class Run:
+    """One go at tuning a node."""
+
+    at: str
+    """When it began: UTC, in ISO 8601."""
+    node: str
+    lag: Lag | None
+    """When it began. None on a primary."""
+    verdict: TrialVerdict | Literal["declined"] = "declined"
+    reason: str = ""
+    trials: list[Trial] = field(default_factory=list)
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """What was kept."""
+    change: int | None = None
+    """The journal's number for that, which `system rollback` takes."""
+    seconds: float = 0.0
+    version: Literal[1] = 1
