@@ -1,0 +1,88 @@
+"""Vacuums in the journal, where `after` holds the run; and each table's lesson, on a shelf."""
+
+from dataclasses import asdict, dataclass
+
+from pydantic import TypeAdapter, ValidationError
+
+from pgservo.errors import InputError
+from pgservo.records.change import Change
+from pgservo.records.server import Place
+from pgservo.records.vacuum import Lesson, Run
+from pgservo.store import journal
+from pgservo.store.shelves import Shelf
+from pgservo.store.state import State
+from pgservo.units import format_size
+
+KIND = "vacuum"
+
+_RUN = TypeAdapter(Run)
+_HERE = f"kind = '{KIND}' AND cluster = ? AND database = ?"
+_KEPT_IN_EACH_DATABASE = 10_000
+
+
+@dataclass(frozen=True)
+class Entry:
+    number: int
+    at: str
+    """When it began: UTC, in ISO 8601."""
+    place: Place
+    run: Run
+
+
+def begin(state: State, place: Place, run: Run) -> int:
+    """Records a run that is about to start, and returns its number."""
+    change = Change(place, KIND, run.table, _summary(run), run.reason, None, asdict(run))
+    return journal.intend(state, change)
+
+
+def end(state: State, number: int, run: Run) -> None:
+    status = "done" if run.outcome in ("vacuumed", "held_back") else "failed"
+    state.rows(
+        "UPDATE changes SET status = ?, summary = ?, detail = ?, after = ? WHERE id = ?",
+        (status, _summary(run), run.detail, _RUN.dump_json(run).decode(), number),
+    )
+
+
+def latest(state: State, limit: int, place: Place | None = None) -> list[Entry]:
+    """The most recent runs, in one database or anywhere, oldest first."""
+    where, key = (_HERE, _key(place)) if place else (f"kind = '{KIND}'", ())
+    recent = f"SELECT id FROM changes WHERE {where} ORDER BY id DESC LIMIT ?"
+    return _entries(state, journal.select(state, f"id IN ({recent})", (*key, limit)))
+
+
+def last_of_each(state: State, place: Place) -> dict[str, Entry]:
+    """By table."""
+    last = f"id IN (SELECT max(id) FROM changes WHERE {_HERE} GROUP BY target)"
+    return {e.run.table: e for e in _entries(state, journal.select(state, last, _key(place)))}
+
+
+def unfinished(state: State, place: Place) -> list[Entry]:
+    return _entries(state, journal.unsettled(state, place, KIND))
+
+
+def lessons(state: State, place: Place) -> Shelf[Lesson]:
+    """By table."""
+    return Shelf(state, place, "vacuum lesson", Lesson)
+
+
+def prune(state: State, place: Place) -> None:
+    older = f"SELECT id FROM changes WHERE {_HERE} ORDER BY id DESC LIMIT -1 OFFSET ?"
+    state.rows(f"DELETE FROM changes WHERE id IN ({older})", (*_key(place), _KEPT_IN_EACH_DATABASE))
+
+
+def _key(place: Place) -> tuple[str, ...]:
+    return place.cluster, place.database
+
+
+def _summary(run: Run) -> str:
+    return f"VACUUM with {run.asked}, in {format_size(run.memory)}"
+
+
+def _entries(state: State, changes: list[Change]) -> list[Entry]:
+    try:
+        return [Entry(c.id, c.at, c.place, _RUN.validate_python(c.after)) for c in changes]
+    except ValidationError:
+        raise InputError(
+            f"The state file {state.path} holds a vacuum that cannot be read.",
+            "Upgrade pgservo, or name another file with --state.",
+        ) from None
