@@ -3,6 +3,7 @@
 from pgservo.pg import live
 from pgservo.pg.connection import Connection
 from pgservo.pg.system import missing_grants
+from pgservo.pg.tables import MAY_VACUUM
 from pgservo.records.checkup import Access
 from pgservo.records.server import Server
 
@@ -22,14 +23,7 @@ SELECT DISTINCT quote_ident(n.nspname) {_USERS_TABLES}
 ORDER BY 1
 """
 
-# The database's owner may vacuum every table. MAINTAIN is an error where it does not exist.
-_UNVACUUMABLE = f"""
-SELECT count(*) {_USERS_TABLES} AND c.relkind IN ('r', 'm')
-  AND NOT pg_has_role((SELECT datdba FROM pg_catalog.pg_database
-                       WHERE datname = current_database()), 'USAGE')
-  AND NOT CASE WHEN to_regrole('pg_maintain') IS NULL THEN pg_has_role(c.relowner, 'USAGE')
-               ELSE has_table_privilege(c.oid, 'MAINTAIN') END
-"""
+_UNVACUUMABLE = f"SELECT count(*) {_USERS_TABLES} AND c.relkind IN ('r', 'm') AND NOT {MAY_VACUUM}"
 
 _EXTENSION_GRANTS = """
 SELECT e.extname::text, array_agg(what)

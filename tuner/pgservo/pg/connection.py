@@ -21,9 +21,12 @@ INSUFFICIENT_PRIVILEGE = "42501"
 class ServerError(Error):
     """The server refused a statement; the connection is still good."""
 
-    def __init__(self, cause: str, fix: str = "", sqlstate: str = "") -> None:
+    def __init__(
+        self, cause: str, fix: str = "", sqlstate: str = "", source_file: str | None = None
+    ) -> None:
         super().__init__(cause, fix)
         self.sqlstate = sqlstate
+        self.source_file = source_file
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,8 @@ class Connection:
                     f"The connection to the server was lost: {cause}",
                     "Check that the server is running, then run the command again.",
                 ) from error
-            raise ServerError(cause, error.diag.message_hint or "", error.sqlstate or "") from error
+            hint, source = error.diag.message_hint or "", error.diag.source_file
+            raise ServerError(cause, hint, error.sqlstate or "", source) from error
 
 
 def connect(target: Target) -> Connection:

@@ -32,19 +32,29 @@ def patient(target: Target) -> Target:
     return Target(make_conninfo(target.conninfo, **missing))
 
 
-def take_post(target: Target) -> Connection:
-    """A session that holds the lock until it ends. Raises UnsafeError if another does."""
+def own_session(target: Target, harm: str) -> Connection:
+    """A session with short time limits. `harm` says why it must not go through a pooler."""
     conn = connect(target)
     try:
         # A pooler hands out a made-up process id.
         if conn.value("SELECT pg_catalog.pg_backend_pid()") != conn.driver.info.backend_pid:
             raise UnsafeError(
-                "This connection goes through a pooler, where the daemon's lock would not hold.",
+                f"This connection goes through a pooler, where {harm}.",
                 "Connect to the server directly.",
             )
         conn.rows(_SESSION)
         if may_set(conn, "pg_stat_statements.track"):
             conn.rows("SET pg_stat_statements.track = none")
+    except BaseException:
+        conn.close()
+        raise
+    return conn
+
+
+def take_post(target: Target) -> Connection:
+    """A session that holds the lock until it ends. Raises UnsafeError if another does."""
+    conn = own_session(target, "the daemon's lock would not hold")
+    try:
         _lock(conn)
     except BaseException:
         conn.close()

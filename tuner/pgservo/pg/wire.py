@@ -8,13 +8,14 @@ parameters, which is why this module drives libpq itself.
 import selectors
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import repeat
 
 from psycopg import errors
-from psycopg.pq import ExecStatus
+from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
-from pgservo.pg.connection import Connection
+from pgservo.pg.connection import Connection, ServerError
 
 _ROWS_AT_A_TIME = 256
 _TICK_SECONDS = 0.2
@@ -41,6 +42,17 @@ def parse(conn: Connection, sql: str, tick: Callable[[], None]) -> None:
     with conn.translated():
         conn.driver.pgconn.send_prepare(b"", sql.encode())
         for _ in _results(conn, tick):
+            pass
+
+
+def abandon(conn: Connection) -> None:
+    """Cancels the statement that is still running, if one is, and waits until it has ended."""
+    if conn.driver.info.transaction_status != TransactionStatus.ACTIVE:
+        return
+    with suppress(ServerError), conn.translated():
+        conn.driver.cancel_safe()
+        # A request that arrives before the statement has begun is ignored, so repeat it.
+        for _ in _results(conn, conn.driver.cancel_safe):
             pass
 
 

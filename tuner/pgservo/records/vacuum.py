@@ -5,6 +5,8 @@ from typing import Literal
 
 from pgservo.records.tuning import Pair
 
+HEAP_WORKERS = "pgservo.vacuum_heap_workers"
+
 Outcome = Literal["running", "vacuumed", "held_back", "skipped", "cancelled", "failed"]
 """`held_back`: it ran, and something old kept it from removing or freezing what it came for."""
 
@@ -37,7 +39,7 @@ class Effect:
     """What the server says that a VACUUM did, to the table and its TOAST table together."""
 
     launched: Degree
-    """The fewest that any pass got."""
+    """The most that any pass got."""
     short_of_workers: bool
     """The server planned more than it could launch."""
     scanned_pages: int

@@ -26,9 +26,16 @@ class Shelf(Generic[T]):
         self._adapter: TypeAdapter[T] = _adapter(kind)  # type: ignore[arg-type]
 
     def all(self) -> dict[str, T]:
+        return self._read("", ())
+
+    def get(self, name: str) -> T | None:
+        return self._read("AND name = ?", (name,)).get(name)
+
+    def _read(self, condition: str, params: tuple[str, ...]) -> dict[str, T]:
         rows = self._state.rows(
-            "SELECT name, value FROM shelves WHERE (cluster, database, topic) = (?, ?, ?)",
-            self._key,
+            "SELECT name, value FROM shelves"
+            f" WHERE (cluster, database, topic) = (?, ?, ?) {condition}",
+            (*self._key, *params),
         )
         try:
             return {name: self._adapter.validate_json(value) for name, value in rows}

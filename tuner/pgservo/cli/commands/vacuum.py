@@ -1,0 +1,49 @@
+"""`pgservo vacuum`."""
+
+from typing import Annotated
+
+import typer
+
+from pgservo.cli import options
+
+app = typer.Typer()
+
+
+@app.command()
+def vacuum(
+    tables: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[TABLE]...", help="As in SQL.  [default: those in need]"),
+    ] = None,
+    memory: Annotated[
+        str | None,
+        typer.Option(
+            help="The most memory for dead rows.  [default: 512MB, or maintenance_work_mem if more]"
+        ),
+    ] = None,
+    cpus: options.Cpus = None,
+    no_trial: Annotated[
+        bool, typer.Option("--no-trial", help="Use the best degree known, and compare none.")
+    ] = False,
+    dbname: options.Dbname = None,
+    host: options.Host = None,
+    port: options.Port = None,
+    username: options.Username = None,
+    state: options.State = None,
+    json: options.Json = False,
+    dry_run: options.DryRun = False,
+    yes: options.Yes = False,
+) -> None:
+    """Vacuum tables, choosing the workers and the memory for each.
+
+    Compares degrees over a table's runs, and keeps the fastest. Says why when vacuum cannot help.
+    """
+    from pgservo.cli.vacuum_session import Request, run_vacuum
+    from pgservo.pg.connection import Target
+    from pgservo.units import MB, parse_size
+
+    limit = None if memory is None else parse_size(memory)
+    if limit is not None and limit < MB:
+        raise typer.BadParameter("VACUUM needs at least 1MB.", param_hint="--memory")
+    request = Request(tables or [], limit, cpus, not no_trial, dry_run, yes, json)
+    run_vacuum(Target.from_options(dbname, host, port, username), state, request)

@@ -1,0 +1,127 @@
+"""Shows a vacuum's plan, its progress and what it did."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any, Self
+
+from rich import progress as bars
+from rich.console import Console
+
+from pgservo.cli import output
+from pgservo.decide.vacuum import need
+from pgservo.drivers.vacuum import Item
+from pgservo.records.server import Server
+from pgservo.records.tables import Diagnosis, Progress
+from pgservo.units import format_size
+
+
+def print_plans(
+    items: Sequence[Item], warnings: Sequence[Diagnosis], show: Callable[[str], None]
+) -> None:
+    if not items:
+        show("No table needs a vacuum.")
+    for item in items:
+        lines = [f"{item.name}: {_skipped(item)}"]
+        if plan := item.plan:
+            heading = f"{item.name}: {plan.degree}, {format_size(plan.memory)} ({plan.evidence})"
+            lines = [heading, *plan.reasons]
+        show("\n  ".join([*lines, *map(_advice, item.advice)]))
+    for warning in warnings:
+        show(f"Warning: {_advice(warning)}")
+
+
+def print_result(item: Item) -> None:
+    lines = [f"{item.name}: {_skipped(item)}"]
+    if result := item.result:
+        lines = [f"{item.name}: {result.run.outcome.replace('_', ' ')}. {result.run.detail}"]
+        lines += [*map(_advice, result.diagnoses), *filter(None, [result.verdict])]
+    print("\n  ".join(lines), flush=True)
+
+
+def print_json(items: Sequence[Item], warnings: Sequence[Diagnosis], server: Server) -> None:
+    output.print_json(
+        tables=[_as_json(item) for item in items],
+        diagnoses=[asdict(warning) for warning in warnings],
+        tier=server.tier,
+    )
+
+
+def _as_json(item: Item) -> dict[str, Any]:
+    table, plan, result = item.table, item.plan, item.result
+    run = result.run if result else None
+    return {
+        "table": item.name,
+        "outcome": run.outcome if run else "planned" if plan else "skipped",
+        "detail": run.detail if run else _problem(item) or None,
+        "dead_rows": table and need.dead(table),
+        "xid_age": table and table.xid_age,
+        "plan": plan
+        and {
+            **asdict(plan.degree),
+            "memory": format_size(plan.memory),
+            "reasons": plan.reasons,
+            "evidence": plan.evidence,
+            "arm": plan.arm,
+        },
+        "seconds": run and run.seconds,
+        "effect": asdict(run.effect) if run and run.effect else None,
+        "verdict": result and result.verdict,
+        "diagnoses": [asdict(each) for each in (result.diagnoses if result else []) + item.advice],
+    }
+
+
+def _problem(item: Item) -> str:
+    return str(item.problem or "").replace("\n", " ")
+
+
+def _skipped(item: Item) -> str:
+    return f"skipped. {_problem(item)}"
+
+
+def _advice(found: Diagnosis) -> str:
+    return "\n    ".join(filter(None, (f"{found.cause} {found.fix}", found.statement)))
+
+
+class Meter:
+    """A bar on a terminal, and elsewhere a line for each phase."""
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self._bar = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TaskProgressColumn(),
+            bars.TimeElapsedColumn(),
+            console=Console(stderr=True, markup=False, emoji=False, highlight=False),
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task(label, total=None)
+        self._on_terminal = sys.stderr.isatty()
+        self._phase = ""
+        self._waiter: int | None = None
+
+    def __enter__(self) -> Self:
+        if self._on_terminal:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._on_terminal:
+            self._bar.stop()
+
+    def show(self, progress: Progress | None, waiter: int | None) -> None:
+        if waiter and waiter != self._waiter:
+            output.note(f"Warning: process {waiter} is waiting for this vacuum. Ctrl-C cancels it.")
+        self._waiter = waiter
+        if progress is None:
+            return
+        description = f"{self._label}: {progress.phase}"
+        if progress.phase != self._phase:
+            self._phase = progress.phase
+            self._bar.remove_task(self._task)
+            self._task = self._bar.add_task(description, total=progress.total or None)
+            if not self._on_terminal:
+                output.note(description)
+        self._bar.update(self._task, completed=progress.done, total=progress.total or None)

@@ -1,0 +1,1 @@
+"""Which tables to vacuum, with how many workers, and why it sometimes cannot help."""

@@ -1,0 +1,46 @@
+"""How much work a vacuum is, in units of one heap page, and how much memory it needs."""
+
+import math
+
+from pgservo.decide.vacuum.need import dead
+from pgservo.records.tables import Footprint, Table
+from pgservo.records.vacuum import Effect
+
+_HEAP_ROW = 0.02
+_REMOVED_ROW = 0.02
+_INDEX_ROW = 0.015
+
+# Before 17 each dead row takes 6 bytes. Since then each page with any takes a bitmap in a tree.
+_BYTES_A_ROW = 6
+_BYTES_A_PAGE = 96
+
+
+def pages_to_scan(table: Table, footprint: Footprint, aggressive: bool) -> int:
+    """Without the map itself, dead rows are taken to be scattered over the pages."""
+    skipped = min(footprint.all_frozen if aggressive else footprint.all_visible, footprint.pages)
+    if not footprint.current_map and skipped:
+        skipped = round(skipped * math.exp(-dead(table) / footprint.pages))
+    return footprint.pages - skipped
+
+
+def index_work(table: Table, footprint: Footprint) -> list[float]:
+    """Of one pass over each index. The largest is taken to hold every row."""
+    largest = max(footprint.indexes, default=0) or 1
+    rows = table.rows * _INDEX_ROW
+    # Deduplication makes an index up to five times smaller, with as many rows to look up.
+    return [pages + rows * min(1, 5 * pages / largest) for pages in footprint.indexes]
+
+
+def work_done(table: Table, footprint: Footprint, effect: Effect) -> float:
+    heap = effect.scanned_pages + _HEAP_ROW * effect.scanned_rows
+    heap += _REMOVED_ROW * effect.removed_rows
+    return heap + effect.index_passes * sum(index_work(table, footprint))
+
+
+def memory_needed(table: Table, footprint: Footprint, by_page: bool) -> int:
+    """For one pass over the indexes, with room for the statistics to be half of the truth."""
+    if not footprint.indexes:
+        return 0
+    if by_page:
+        return 2 * _BYTES_A_PAGE * min(footprint.pages, dead(table))
+    return 2 * _BYTES_A_ROW * dead(table)

@@ -1,0 +1,164 @@
+"""Chooses a vacuum's workers and memory, and says why."""
+
+import math
+from dataclasses import dataclass, replace
+
+from pgservo.decide.vacuum import cost, learning, need
+from pgservo.records.server import Server
+from pgservo.records.tables import Footprint, Plan, Table
+from pgservo.records.vacuum import HEAP_WORKERS, SERIAL, Basis, Degree, Lesson
+from pgservo.units import KB, MB, describe_size, format_size
+
+_WORTH_A_WORKER = 0.05
+"""The share of the index pass that one more worker must save."""
+
+_BYPASS_SHARE = 0.02
+"""With dead rows on fewer of its pages, VACUUM leaves a table's indexes alone."""
+
+# It came with the store that keeps dead rows by page, in 17.
+_STORES_BY_PAGE = "io_combine_limit"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a vacuum may use."""
+
+    memory: int
+    cpus: int | None = None
+    """The leader included; None leaves it to max_parallel_maintenance_workers."""
+    trials: bool = True
+
+
+def plan(
+    table: Table,
+    footprint: Footprint,
+    server: Server,
+    terms: Terms,
+    free_workers: int,
+    earlier: Lesson | None,
+) -> Plan:
+    scan = cost.pages_to_scan(table, footprint, bool(need.overdue(table, server)))
+    limit = _limit(footprint, server, terms)
+    estimate, why = _estimate(table, footprint, server, scan, limit)
+    memory, why_memory = _memory(table, footprint, server, terms)
+    result = Plan(table, footprint, estimate, memory, (need.describe(table, server), *why))
+    if estimate != SERIAL:
+        basis = Basis(limit, len(footprint.indexes), footprint.pages)
+        fits = earlier and learning.applies(earlier, basis)
+        lesson = earlier if earlier and fits else Lesson(basis, estimate)
+        result = _taught(result, lesson, terms.trials and not need.in_danger(table, server))
+    if result.degree.workers > free_workers:
+        degree = learning.within(result.degree, Degree(free_workers, free_workers))
+        why = [f"The server has {free_workers} of the {result.degree.workers} workers free."]
+        result = Plan(table, footprint, degree, memory, (*result.reasons, *why))
+    return replace(result, reasons=(*result.reasons, *why_memory))
+
+
+def server_memory(server: Server) -> int:
+    return _number(server, "maintenance_work_mem") * KB
+
+
+def _limit(footprint: Footprint, server: Server, terms: Terms) -> Degree:
+    most = _number(server, "max_parallel_maintenance_workers")
+    if most and terms.cpus:
+        most = terms.cpus - 1
+    most = min(most, server.max_workers)
+    # One process takes each index, and the leader is one of them.
+    shareable = _shareable(footprint, server)
+    return Degree(most if HEAP_WORKERS in server.settings else 0, min(most, max(shareable - 1, 0)))
+
+
+def _shareable(footprint: Footprint, server: Server) -> int:
+    """How many indexes the server would give to workers."""
+    smallest = _number(server, "min_parallel_index_scan_size")
+    return sum(pages >= smallest for pages in footprint.indexes)
+
+
+def _estimate(
+    table: Table, footprint: Footprint, server: Server, scan: int, limit: Degree
+) -> tuple[Degree, list[str]]:
+    page = _number(server, "block_size")
+    # Below this much to each process, starting a worker costs about what it saves.
+    share = max(_number(server, "min_parallel_table_scan_size"), 1)
+    heap = int(math.log(scan / (2 * share), 3)) + 1 if scan >= 2 * share else 0
+    works = cost.index_work(table, footprint) if scan >= _BYPASS_SHARE * footprint.pages else []
+    index = _index_workers(works[: _shareable(footprint, server)], share)
+    degree = learning.within(Degree(heap, index), limit)
+
+    sizes = f"About {describe_size(scan * page)} of its {describe_size(footprint.pages * page)}"
+    why = [f"{sizes} must be read{_indexes(footprint, page) if works else ''}."]
+    if degree != SERIAL and float(server.settings["vacuum_cost_delay"].value):
+        return SERIAL, [*why, "Workers would only share the pace that vacuum_cost_delay allows."]
+    if not heap and not index:
+        why.append("That is too little to share among workers.")
+    elif heap and HEAP_WORKERS not in server.settings:
+        why.append("Only the patched server can share the heap among workers.")
+    if degree != Degree(heap if HEAP_WORKERS in server.settings else 0, index):
+        why.append(f"The budget and the server's limits allow {limit}.")
+    return degree, why
+
+
+def _indexes(footprint: Footprint, page: int) -> str:
+    count, size = len(footprint.indexes), describe_size(sum(footprint.indexes) * page)
+    return f", and {size} in {count} index{'es' * (count > 1)}"
+
+
+def _index_workers(works: list[float], share: int) -> int:
+    """No number of workers can finish sooner than the largest index alone."""
+
+    def longest(processes: int) -> float:
+        loads = [0.0] * processes
+        for work in works:
+            loads[loads.index(min(loads))] += work
+        return max(loads)
+
+    best = 0
+    for workers in range(1, len(works)):
+        saved = longest(best + 1) - longest(workers + 1)
+        if saved >= max(share, _WORTH_A_WORKER * longest(best + 1)):
+            best = workers
+    return best
+
+
+def _memory(
+    table: Table, footprint: Footprint, server: Server, terms: Terms
+) -> tuple[int, list[str]]:
+    needed = cost.memory_needed(table, footprint, _STORES_BY_PAGE in server.settings)
+    usual = server_memory(server)
+    memory = min(max(usual, math.ceil(needed / MB) * MB), terms.memory // KB * KB)
+    if needed > 2 * memory:
+        return memory, [f"In {format_size(memory)} the indexes may need several passes."]
+    if memory > usual:
+        return memory, [f"{format_size(memory)} should hold every dead row, for one index pass."]
+    return memory, []
+
+
+def _taught(estimated: Plan, lesson: Lesson, trials: bool) -> Plan:
+    degree, arm = learning.turn(lesson) if trials else (learning.best_guess(lesson), None)
+    why = []
+    if lesson.speedup:
+        low, high = lesson.interval or (lesson.speedup, lesson.speedup)
+        why.append(
+            f"In earlier runs it was {lesson.speedup:.2f}x ({low:.2f} to {high:.2f}) as fast "
+            f"with {lesson.kept} as with {lesson.beat}."
+        )
+    elif learning.is_begun(lesson) and lesson.candidate != lesson.estimate:
+        why.append(f"In earlier runs it was no faster with {lesson.estimate} than with none.")
+    measured = bool(why) and degree == lesson.kept
+    if arm:
+        why.append(
+            f"This run is the {arm} in pair {len(lesson.pairs) + 1} of a comparison of "
+            f"{lesson.candidate} with {lesson.kept}."
+        )
+    return replace(
+        estimated,
+        degree=degree,
+        reasons=(*estimated.reasons, *why),
+        evidence="measured" if measured else "estimated",
+        lesson=lesson if trials else None,
+        arm=arm,
+    )
+
+
+def _number(server: Server, name: str) -> int:
+    return int(server.settings[name].value)

@@ -1,0 +1,171 @@
+"""Runs one VACUUM, and watches it from a second session."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from psycopg.errors import Diagnostic
+
+from pgservo.pg import presence, wire
+from pgservo.pg.capabilities import may_set
+from pgservo.pg.connection import Connection, ServerError, Target
+from pgservo.records.server import Server
+from pgservo.records.tables import Progress, Table
+from pgservo.records.vacuum import HEAP_WORKERS, SERIAL, Degree
+
+_NO_INDEX_IS_THIS_LARGE = str((2**31 - 1) // 3)
+
+# From 18 on, VACUUM also takes a table's children unless it is told ONLY, which came with this.
+_HAS_ONLY = "vacuum_max_eager_freeze_failure_rate"
+
+_PROGRESS = """
+SELECT phase, heap_blks_scanned, heap_blks_total,
+       coalesce((to_jsonb(p) -> 'indexes_processed')::int, 0),
+       coalesce((to_jsonb(p) -> 'indexes_total')::int, 0), heap_blks_vacuumed
+FROM pg_stat_progress_vacuum AS p WHERE pid = %s
+"""
+
+# An autovacuum that waits would only do the same work again, more slowly.
+_WAITER = """
+SELECT pid FROM pg_locks LEFT JOIN pg_stat_activity AS a USING (pid)
+WHERE NOT granted AND locktype = 'relation' AND a.leader_pid IS DISTINCT FROM %(pid)s
+  AND a.backend_type IS DISTINCT FROM 'autovacuum worker' AND %(pid)s = ANY (pg_blocking_pids(pid))
+"""
+
+_FREE_WORKERS = """
+SELECT least(current_setting('max_parallel_workers')::int
+             - count(*) FILTER (WHERE backend_type = 'parallel worker'),
+             current_setting('max_worker_processes')::int - count(*))
+FROM pg_stat_activity
+WHERE backend_type = 'parallel worker' OR starts_with(backend_type, 'logical replication')
+"""
+
+
+@dataclass
+class Transcript:
+    seconds: float = 0.0
+    messages: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    ran: bool = False
+    """VACUUM also succeeds when it skips its table."""
+
+
+def open_session(target: Target) -> Connection:
+    """A session to vacuum in. A role's or a database's time limits are not meant for it."""
+    conn = presence.own_session(target, "VACUUM's settings would leak to other clients")
+    wanted = {
+        "statement_timeout": "0",
+        "transaction_timeout": "0",
+        "client_min_messages": "warning",
+        # Or a VACUUM whose client was killed would run on, with nobody to make it give way.
+        "client_connection_check_interval": "1s",
+    }
+    if may_set(conn, "lc_messages"):
+        wanted["lc_messages"] = "C"
+    for name, value in wanted.items():
+        with suppress(ServerError):  # Not every release and platform has each.
+            _set(conn, {name: value})
+    return conn
+
+
+def run(
+    conn: Connection,
+    server: Server,
+    table: Table,
+    degree: Degree,
+    settings: Mapping[str, str],
+    tick: Callable[[], None],
+) -> Transcript:
+    """Whatever `tick` raises, and Ctrl-C, cancel the statement on the server first."""
+    transcript = Transcript()
+
+    def note(notice: Diagnostic) -> None:
+        warning = notice.severity_nonlocalized == "WARNING"
+        (transcript.warnings if warning else transcript.messages).append(
+            notice.message_primary or ""
+        )
+        # Unlike the text, this is the same in every language.
+        transcript.ran |= notice.source_file == "vacuumlazy.c"
+
+    _set(conn, {**settings, **_settings_for(server, degree)})
+    parallel = 0 if degree == SERIAL else max(degree.index_workers, 1)
+    only = "ONLY " if _HAS_ONLY in server.settings else ""
+    sql = f"VACUUM (VERBOSE, SKIP_LOCKED, PARALLEL {parallel}) {only}{table.name}"
+    conn.driver.add_notice_handler(note)
+    began = time.perf_counter()
+    try:
+        list(wire.stream(conn, sql, (), None, tick))
+        transcript.seconds = time.perf_counter() - began
+    finally:
+        conn.driver.remove_notice_handler(note)
+        wire.abandon(conn)
+    return transcript
+
+
+def _settings_for(server: Server, degree: Degree) -> dict[str, str]:
+    smallest_index = server.settings["min_parallel_index_scan_size"].value
+    settings = {
+        "max_parallel_maintenance_workers": str(degree.workers),
+        # PARALLEL 0 would stop the heap workers too.
+        "min_parallel_index_scan_size": (
+            smallest_index if degree.index_workers else _NO_INDEX_IS_THIS_LARGE
+        ),
+    }
+    if HEAP_WORKERS in server.settings:
+        settings[HEAP_WORKERS] = str(degree.heap_workers)
+    return settings
+
+
+def _set(conn: Connection, settings: Mapping[str, str]) -> None:
+    for name, value in settings.items():
+        conn.rows("SELECT set_config(%s, %s, false)", (name, value))
+
+
+def phase_times(conn: Connection, table: Table) -> tuple[float, float] | None:
+    """Milliseconds in the heap and in indexes, of this session's last VACUUM of the table."""
+    # The view is missing from the extension's first version, and needs pg_read_all_stats.
+    with suppress(ServerError):
+        ((heap, index),) = conn.rows(
+            "SELECT sum(heap_ms), sum(index_ms) FROM pgservo.stat_vacuum JOIN pg_class AS c"
+            " ON relid IN (c.oid, c.reltoastrelid) WHERE c.oid = %s AND pid = pg_backend_pid()",
+            (table.oid,),
+        )
+        return None if heap is None else (heap, index)
+    return None
+
+
+def free_workers(conn: Connection) -> int:
+    return max(0, int(conn.value(_FREE_WORKERS)))
+
+
+def is_running(conn: Connection, pid: int) -> bool:
+    return bool(conn.rows("SELECT FROM pg_stat_activity WHERE pid = %s", (pid,)))
+
+
+def progress(conn: Connection, pid: int) -> Progress | None:
+    for phase, scanned, pages, indexed, indexes, reaped in conn.rows(_PROGRESS, (pid,)):
+        measures = {
+            "scanning heap": (scanned, pages),
+            "vacuuming indexes": (indexed, indexes),
+            "vacuuming heap": (reaped, pages),
+            "cleaning up indexes": (indexed, indexes),
+        }
+        return Progress(phase, *measures.get(phase, (0, 0)))
+    return None
+
+
+def waiter(conn: Connection, pid: int) -> int | None:
+    """A process that is waiting for one of that process's locks."""
+    waiting: int | None = conn.value(_WAITER, {"pid": pid})
+    return waiting
+
+
+def standby_lags(conn: Connection, ignored: Sequence[str]) -> list[tuple[str, int | None]]:
+    """Bytes that each connected standby has yet to replay; None if this role may not know."""
+    return conn.rows(
+        "SELECT application_name, (pg_current_wal_lsn() - replay_lsn)::bigint"
+        " FROM pg_stat_replication WHERE application_name <> ALL (%s::text[])"
+        " AND (replay_lsn IS NOT NULL OR state IS NULL)",
+        (list(ignored),),
+    )
