@@ -33,7 +33,8 @@ def recover(prefix, crashed, settings=None):
             for path in (copy.data / store).rglob("*")
             if path.is_file() and path.name not in OWN_FILES
         }
-    assert "WARNING" not in log, log
+    # The one warning to expect is about a tablespace inside the data directory.
+    assert not re.search("WARNING(?!.* found in pg_tblspc)", log), log
     # The first checkpoint is the one that ends recovery.
     ends = [re.search(rf"{words}(\w+/\w+)", log)[1] for words in ("redo done at ", "redo lsn=")]
     return Recovered(*ends, files, log)
