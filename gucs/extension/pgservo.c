@@ -30,7 +30,7 @@ PG_MODULE_MAGIC_EXT(.name = "pgservo", .version = "1.1");
 
 enum
 {
-	PAUSE_LOCK, EXPERIMENTS_LOCK, OBSERVATIONS_LOCK, NUM_LOCKS
+	PAUSE_LOCK, EXPERIMENTS_LOCK, OBSERVATIONS_LOCK, VACUUMS_LOCK, NUM_LOCKS
 };
 
 typedef struct NodeState
@@ -62,6 +62,7 @@ request_shmem(void)
 	RequestAddinShmemSpace(servo_stats_size());
 	RequestAddinShmemSpace(sizeof(ServoExperiments));
 	RequestAddinShmemSpace(servo_observations_size());
+	RequestAddinShmemSpace(servo_vacuums_size());
 	RequestNamedLWLockTranche("pgservo", NUM_LOCKS);
 }
 
@@ -89,6 +90,7 @@ attach_shmem(void)
 	servo_stats_attach();
 	servo_experiments_attach(&locks[EXPERIMENTS_LOCK].lock, node_state->epoch);
 	servo_observations_attach(&locks[OBSERVATIONS_LOCK].lock);
+	servo_vacuums_attach(&locks[VACUUMS_LOCK].lock);
 	LWLockRelease(AddinShmemInitLock);
 }
 
@@ -119,6 +121,7 @@ _PG_init(void)
 	servo_rules_init();
 	servo_match_init();
 	servo_stats_init();
+	servo_vacuums_init();
 	servo_explain_init();
 	servo_hooks_init();
 

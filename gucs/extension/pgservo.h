@@ -10,6 +10,7 @@
 
 #include "executor/execdesc.h"
 #include "nodes/parsenodes.h"
+#include "storage/lwlock.h"
 #include "utils/guc.h"
 #include "utils/jsonb.h"
 
@@ -226,6 +227,12 @@ extern void servo_stats_attach(void);
 extern void servo_record_call(int64 queryid, ServoArm arm,
 							  const ServoOutcome *outcome);
 extern void servo_record_skip(int64 queryid, ServoSkip skip);
+
+/* vacuum.c: the latest VACUUM of each table */
+
+extern void servo_vacuums_init(void);
+extern Size servo_vacuums_size(void);
+extern void servo_vacuums_attach(LWLock *lock);
 
 /* hooks.c */
 
