@@ -1,5 +1,10 @@
+from contextlib import suppress
+
+import psycopg
 import pytest
 
+from pgservo.server.cluster import Cluster
+from tests.patches import vacuum_lab
 from tests.patches.lab import PARALLEL, SCHEMA, configure
 from tests.support.databases import Database
 
@@ -26,3 +31,21 @@ def conn(lab):
     connection = lab.connect(prepare_threshold=None)
     configure(connection, PARALLEL)
     return connection
+
+
+@pytest.fixture(scope="session")
+def vacuum_server(patched_prefix):
+    with Cluster.create(patched_prefix, vacuum_lab.SERVER) as cluster:
+        vacuum_lab.install(Database(cluster))
+        yield cluster
+
+
+@pytest.fixture
+def heap(vacuum_server):
+    """A database for vacuum_lab.py, on a server where nothing else holds back VACUUM."""
+    database = Database(vacuum_server)
+    yield database
+    database.close()
+    for point in (vacuum_lab.SCANNED, vacuum_lab.VACUUMED):
+        with suppress(psycopg.InternalError):
+            database.sql("SELECT injection_points_detach(%s)", [point])
