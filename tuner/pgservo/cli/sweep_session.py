@@ -9,6 +9,7 @@ import typer
 from pgservo.changes.rules import RuleChanges
 from pgservo.cli import output, sweep_report
 from pgservo.drivers.apply import Installation, install, installations
+from pgservo.drivers.report.swept import remember_workload
 from pgservo.drivers.sweep import Sweep, SweepOptions
 from pgservo.drivers.transfer import remember_statement
 from pgservo.errors import Error, NoConnectionError, UnsafeError
@@ -47,6 +48,7 @@ def run_sweep(
         server = inspect(conn)
         if applying and server.has_rules:
             _check_can_apply(conn, server, applying)
+        remember_workload(state, server.place, workload)
         sweep = Sweep(conn, server, replayer, state, workload, options, output.note)
         try:
             tunings = sweep.run()

@@ -1,0 +1,88 @@
+"""Fills the page's template. Every value is escaped, and the page runs no script."""
+
+from collections.abc import Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import escape
+
+from pgservo.cli.page import wording
+from pgservo.records.report import QueryResult, Report
+from pgservo.units import describe_size
+
+_MOST_CHANGES = 2000
+_MOST_SEARCHES = 50
+_SQL_BYTES = 1_500_000
+"""For all statements together."""
+_SHORTEST_CUT = 300
+
+
+def render(report: Report) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    for name in ("counted", "duration", "interval", "moment", "ratio", "sentence"):
+        environment.filters[name] = getattr(wording, name)
+    environment.filters["size"] = describe_size
+    texts = [query.sql for query in report.queries] + [rule.sql for rule in report.rules]
+    allowance = _allowance([_size(text) for text in texts if text])
+    environment.filters["fitted"] = lambda text: _fitted(text, allowance)
+    page = environment.get_template("report.html").render(
+        report=report,
+        charts=_charts(report),
+        most_changes=_MOST_CHANGES,
+        most_searches=_MOST_SEARCHES,
+        numbers={
+            q.queryid: n for n, q in reversed(list(enumerate(report.queries, 1))) if q.queryid
+        },
+    )
+    return wording.printable(page)
+
+
+def _charts(report: Report) -> dict[str, object]:
+    timed = [query for query in report.queries if query.before_ms]
+    if not timed:
+        return {}
+    # Only here: Matplotlib takes half a second to load.
+    from pgservo.cli.page import charts
+
+    slowest = sorted(timed, key=lambda query: -(query.before_ms or 0))[: charts.MOST_ROWS]
+    proofs = [query for query in timed if query.speedup]
+    largest = sorted(proofs[: charts.MOST_ROWS], key=lambda query: -(query.speedup or 0))
+    proved_ms = sum(map(_proved_ms, timed))
+    return {
+        "times": charts.before_and_after(slowest),
+        "times_cut": len(slowest) < len(timed) and len(slowest),
+        "speedups": largest and charts.speedups(largest),
+        "speedups_cut": len(largest) < len(proofs) and len(largest),
+        "steps": any(report.ms_by_step.values()) and charts.time_by_step(report.ms_by_step),
+        "search": report.search and charts.search(report.search, proved_ms),
+    }
+
+
+def _proved_ms(query: QueryResult) -> float:
+    """On the search's scale: the machine may have been faster or slower during the proof."""
+    return (query.baseline_ms or 0) / (query.speedup if query.after_ms and query.speedup else 1)
+
+
+def _size(text: str) -> int:
+    return len(escape(text).encode(errors="replace"))
+
+
+def _allowance(sizes: Sequence[int]) -> int:
+    """The bytes that one statement may take. What the short ones leave goes to the long ones."""
+    left = _SQL_BYTES
+    for done, size in enumerate(sorted(sizes)):
+        if size > (share := left // (len(sizes) - done)):
+            return max(share, _SHORTEST_CUT)
+        left -= size
+    return _SQL_BYTES
+
+
+def _fitted(text: str, allowance: int) -> str:
+    if (size := _size(text)) <= allowance:
+        return text
+    return f"{text[: len(text) * allowance // size]}\n… (cut short: --json has the rest)"

@@ -1,0 +1,129 @@
+"""Puts a report together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pgservo.decide import totals, undoing
+from pgservo.drivers.report import upkeep
+from pgservo.drivers.report.queries import query_results, text_of
+from pgservo.drivers.report.sources import Sources, Warn, read_sources
+from pgservo.drivers.report.veil import Veil, veil_for
+from pgservo.knobs import describe
+from pgservo.pg.connection import Target
+from pgservo.records.change import Change
+from pgservo.records.report import ChangeMade, Report, RuleInForce
+from pgservo.records.rule import Rule, RuleState
+
+_STEPS_EACH = 3
+
+
+def make_report(
+    target: Target,
+    state_path: Path | None,
+    warn: Warn,
+    files: Sequence[Path] = (),
+    literals: bool = False,
+    offline: bool = False,
+) -> Report:
+    sources = read_sources(target, state_path, offline, warn)
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    report = Report(now, literals, missing=sources.missing)
+    if sources.place is None:
+        return report
+    report.database, report.node = sources.place.database or None, sources.place.node or None
+    report.tier = sources.server.tier if sources.server else None
+    if sources.status:
+        report.rules_from, report.paused = "server", sources.status.paused
+        rules = {rule.queryid: rule for rule in sources.status.rules}
+    else:
+        pauses = {c.target: c.after for c in _done(sources.changes, "pause")}
+        report.paused = bool(pauses.get(sources.place.node))
+        rules = _journalled_rules(sources.changes)
+
+    veil = veil_for((tuning for _, tuning in sources.tunings), files, literals)
+    queries = query_results(sources, rules, veil)
+    report.totals = totals.totals(queries, sources.saved_ms)
+    report.ms_by_step, report.search = totals.ms_by_step(queries), totals.search_progress(queries)
+    report.queries = [replace(query, steps=query.steps[:_STEPS_EACH]) for query in queries]
+    report.rules = _in_force(rules, sources, report, veil)
+    report.vacuums, report.vacuum_degrees = upkeep.vacuums(sources, veil), upkeep.degrees(sources)
+    report.recoveries = upkeep.recoveries(sources, veil)
+    report.changes = _changes(sources, veil)
+    if literals and {t.text_hash for _, t in sources.tunings} - {"", *veil.written}:
+        report.missing.append(
+            "Some queries' literals are missing: the state file keeps none, and their workload "
+            "files have moved or changed. Name the files after the command."
+        )
+    return report
+
+
+def _done(changes: Sequence[Change], kind: str) -> list[Change]:
+    return [change for change in changes if (change.kind, change.status) == (kind, "done")]
+
+
+def _journalled_rules(changes: Sequence[Change]) -> dict[int, Rule]:
+    latest = {int(change.target): change for change in _done(changes, "rule")}
+    return {
+        queryid: Rule(queryid, **c.after | {"state": RuleState(c.after["state"])}, changed_at=c.at)
+        for queryid, c in latest.items()
+        if c.after["state"] in undoing.ACTING
+    }
+
+
+def _in_force(
+    rules: Mapping[int, Rule], sources: Sources, report: Report, veil: Veil
+) -> list[RuleInForce]:
+    """In the order of the queries. Trials are among them, since they act on some calls."""
+    order = {query.queryid: rank for rank, query in enumerate(report.queries) if query.sql}
+    return [
+        RuleInForce(
+            str(rule.queryid),
+            _name(rule.evidence, veil),
+            rule.state.value,
+            rule.settings,
+            rule.execute_settings,
+            veil.prose(rule.reason),
+            rule.changed_at,
+            rule.last_matched,
+            sources.saved_ms.get(rule.queryid),
+            None if str(rule.queryid) in order else text_of(rule.queryid, sources, veil),
+            undoing.command(report.database or "", "revert", rule.queryid),
+        )
+        for rule in sorted(rules.values(), key=lambda r: order.get(str(r.queryid), len(order)))
+    ]
+
+
+def _changes(sources: Sources, veil: Veil) -> list[ChangeMade]:
+    acting = {str(rule.queryid) for rule in sources.status.rules} if sources.status else None
+    ways = undoing.ways_back(sources.changes, acting)
+    return [
+        ChangeMade(
+            change.id,
+            change.at,
+            change.kind,
+            change.target,
+            _name(change.after["evidence"], veil) if change.kind == "rule" else None,
+            change.summary,
+            _was(change),
+            veil.prose(change.reason),
+            change.status,
+            veil.prose(change.detail),
+            *ways[change.id],
+        )
+        for change in reversed(sources.changes)
+    ]
+
+
+def _name(evidence: Mapping[str, object], veil: Veil) -> str | None:
+    return veil.prose(str(evidence["name"])) if "name" in evidence else None
+
+
+def _was(change: Change) -> str | None:
+    before = change.before
+    if change.kind == "system":
+        return ", ".join(f"{n} not set" if v is None else f"{n}={v}" for n, v in before.items())
+    if change.kind == "rule" and before:
+        return f"{before['state']}: {describe(before['settings'] | before['execute_settings'])}"
+    return None

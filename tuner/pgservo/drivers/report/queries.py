@@ -1,0 +1,101 @@
+"""Each query's result: from its latest sweep, or else from the evidence that its rule carries."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from statistics import median
+
+from pgservo.decide.features import sites
+from pgservo.drivers.report.sources import Sources
+from pgservo.drivers.report.veil import Veil
+from pgservo.records.report import Attempt, QueryResult, Step
+from pgservo.records.rule import Rule
+from pgservo.records.tuning import Tuning
+
+
+def query_results(sources: Sources, rules: Mapping[int, Rule], veil: Veil) -> list[QueryResult]:
+    """The largest saving first, then the slowest query."""
+    results = [_swept(at, tuning, sources, rules, veil) for at, tuning in sources.tunings]
+    proved = {str(q): rule for q, rule in rules.items() if rule.evidence.get("candidate_ms")}
+    # A query counts once. Its rule speaks for it, unless a sweep proved it or a later gain.
+    for result in results:
+        rule = proved.get(result.queryid or "")
+        if rule and (result.in_force or (result.after_ms and _later(result.at, rule.changed_at))):
+            del proved[str(rule.queryid)]
+    ruled = {queryid: rule for queryid, rule in proved.items() if rule.in_force}
+    results = [result for result in results if result.queryid not in ruled]
+    results += [_proved(rule, sources, veil) for rule in ruled.values()]
+    return sorted(results, key=lambda result: (-result.saved_ms, -(result.before_ms or 0)))
+
+
+def _later(one: str | None, other: str | None) -> bool:
+    return bool(one and other and datetime.fromisoformat(one) >= datetime.fromisoformat(other))
+
+
+def _swept(
+    at: str, tuning: Tuning, sources: Sources, rules: Mapping[int, Rule], veil: Veil
+) -> QueryResult:
+    rule = rules.get(tuning.queryid or 0)
+    failed = tuning.verdict == "failed" and not tuning.reasons[0].startswith("Not run: ")
+    result = QueryResult(
+        veil.prose(tuning.name),
+        None if tuning.queryid is None else str(tuning.queryid),
+        tuning.verdict or "unfinished",
+        before_ms=tuning.baseline_ms,
+        at=at,
+        in_force=bool(rule and rule.in_force and rule.all_settings == tuning.settings),
+        settings=tuning.settings,
+        reasons=[(veil.error if failed else veil.prose)(reason) for reason in tuning.reasons],
+        warnings=[veil.prose(warning) for warning in tuning.warnings],
+        steps=_steps(tuning),
+        baseline_ms=tuning.baseline_ms,
+        tried=[
+            Attempt(trial.candidate.settings, trial.ms, trial.problem and veil.error(trial.problem))
+            for trial in tuning.trials
+        ],
+    )
+    if tuning.pairs and tuning.speedup:
+        result.proof, result.pairs = "replay", len(tuning.pairs)
+        result.speedup, result.interval = tuning.speedup, tuning.interval
+        result.before_ms = median(pair.control_ms for pair in tuning.pairs)
+        if tuning.verdict == "faster":
+            result.after_ms = median(pair.candidate_ms for pair in tuning.pairs)
+    if kept := sources.swept.get(tuning.text_hash):
+        result.sql, result.calls, result.baseline = kept.sql, kept.calls, kept.baseline
+    if query := veil.written.get(tuning.text_hash):
+        result.sql, result.calls = veil.sql(query.sql), query.calls
+        result.parameters = veil.parameters(query)
+    result.sql = result.sql or text_of(tuning.queryid, sources, veil)
+    return result
+
+
+def _proved(rule: Rule, sources: Sources, veil: Veil) -> QueryResult:
+    evidence = rule.evidence
+    return QueryResult(
+        veil.prose(str(evidence.get("name", rule.queryid))),
+        str(rule.queryid),
+        "faster",
+        "live" if rule.execute_settings else "replay",
+        evidence["baseline_ms"],
+        evidence["candidate_ms"],
+        evidence["speedup"],
+        evidence["interval"] and tuple(evidence["interval"]),
+        at=rule.changed_at,
+        in_force=True,
+        settings=rule.all_settings,
+        reasons=[veil.prose(rule.reason)],
+        sql=text_of(rule.queryid, sources, veil),
+    )
+
+
+def text_of(queryid: int | None, sources: Sources, veil: Veil) -> str | None:
+    text = sources.texts.get(queryid or 0)
+    return veil.sql(text) if text else None
+
+
+def _steps(tuning: Tuning) -> list[Step]:
+    if not (tuning.plan and tuning.plan.root.ms is not None):
+        return []
+    found = sorted(sites(tuning.plan), key=lambda site: -site.own_share)
+    # Subplans and uneven workers can be counted twice.
+    whole = sum(site.own_share for site in found) or 1
+    return [Step(site.node.kind, site.label, site.own_share / whole) for site in found]

@@ -1,0 +1,109 @@
+"""Reads what a report is made from. A source that cannot be read is named, and left out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pgservo.controllers.query import savings
+from pgservo.drivers.report import swept
+from pgservo.drivers.status import Status, read_status
+from pgservo.errors import Error, NoConnectionError
+from pgservo.pg.capabilities import inspect
+from pgservo.pg.connection import Target, connect
+from pgservo.pg.naming import Naming, naming
+from pgservo.records import recovery
+from pgservo.records.change import Change
+from pgservo.records.daemon import Saving
+from pgservo.records.report import Swept
+from pgservo.records.server import Place, Server
+from pgservo.records.tuning import Tuning
+from pgservo.records.vacuum import Lesson
+from pgservo.store import overview, recoveries, vacuums
+from pgservo.store.shelves import Shelf
+from pgservo.store.state import State, default_path, existing_state
+
+_MOST_VACUUMS = 200
+_FROM_THE_JOURNAL = (
+    "The rules are as the journal last recorded them. Missing: rules set or dropped by hand, when "
+    "each last matched, the latest live savings, and the texts of queries that were never swept."
+)
+
+Warn = Callable[[str], None]
+
+
+@dataclass
+class Sources:
+    place: Place | None = None
+    server: Server | None = None
+    status: Status | None = None
+    """None unless the server's rules could be read."""
+    tunings: list[tuple[str, Tuning]] = field(default_factory=list)
+    swept: dict[str, Swept] = field(default_factory=dict)
+    texts: dict[int, str] = field(default_factory=dict)
+    """By query id. They can hold literals."""
+    saved_ms: dict[int, float] = field(default_factory=dict)
+    changes: list[Change] = field(default_factory=list)
+    vacuumed: list[vacuums.Entry] = field(default_factory=list)
+    lessons: dict[str, Lesson] = field(default_factory=dict)
+    recovered: list[recovery.Run] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+
+
+def read_sources(target: Target, state_path: Path | None, offline: bool, warn: Warn) -> Sources:
+    """`warn` gets what is for the user alone, such as paths and the names of other databases."""
+    sources, named = Sources(), naming(target)
+    with existing_state(state_path) as state:
+        if named.anything and not offline:
+            _read_server(sources, target, state_path, warn)
+        else:
+            sources.missing.append(f"No server was read. {_FROM_THE_JOURNAL}")
+        if state is None:
+            warn(
+                f"There is no state file at {state_path or default_path()}. Name one with --state."
+            )
+            sources.missing.append("There is no state file, so sweeps and history are missing.")
+            return sources
+        places = overview.places(state)
+        sources.place = place = sources.place or _best_match(places, named)
+        key = place and (place.cluster, place.database)
+        others = [p for p in places if p.node and (p.cluster, p.database) != key]
+        if names := ", ".join(f"{p.database} on {p.node}" for p in others[:5]):
+            warn(f"The state file also knows {names}. Choose with -d, -h and -p.")
+        if place:
+            _read_state(sources, state, place)
+    return sources
+
+
+def _read_server(sources: Sources, target: Target, state_path: Path | None, warn: Warn) -> None:
+    try:
+        with connect(target) as conn:
+            sources.server = inspect(conn)
+            sources.place = sources.server.place
+            sources.status = status = read_status(conn, state_path)
+    except Error as error:
+        warn(f"Going on from the state file alone. {error}")
+        lost = isinstance(error, NoConnectionError)
+        what = "server could not be reached" if lost else "server's rules could not be read"
+        sources.missing.append(f"The {what}. {_FROM_THE_JOURNAL}")
+        return
+    for warning in status.warnings:
+        warn(warning)
+    sources.texts, sources.saved_ms = status.texts, status.saved_ms
+
+
+def _best_match(places: list[Place], named: Naming) -> Place | None:
+    fitting = [place for place in places if named.database in (None, place.database)]
+    return max(fitting, key=named.likeness, default=None)
+
+
+def _read_state(sources: Sources, state: State, place: Place) -> None:
+    sources.tunings = list(overview.tunings(state, place))
+    sources.changes = overview.changes(state, place)
+    sources.vacuumed = vacuums.latest(state, _MOST_VACUUMS, place)
+    sources.lessons = vacuums.lessons(state, place).all()
+    sources.recovered = recoveries.runs(state, place.cluster)
+    sources.swept = swept.shelf(state, place).all()
+    remembered = Shelf(state, place, "statement", str).all()
+    sources.texts = {int(queryid): text for queryid, text in remembered.items()} | sources.texts
+    if not sources.status:
+        sources.saved_ms = savings.by_query(Shelf(state, place, "saving", Saving).all(), {})

@@ -1,0 +1,37 @@
+"""What the user has said about which server to use, without connecting to it."""
+
+import os
+from dataclasses import dataclass
+
+from psycopg.conninfo import conninfo_to_dict
+
+from pgservo.pg.connection import Target
+from pgservo.records.server import Place
+
+_VARIABLES = {
+    "dbname": "PGDATABASE",
+    "host": "PGHOST",
+    "hostaddr": "PGHOSTADDR",
+    "port": "PGPORT",
+    "service": "PGSERVICE",
+}
+
+
+@dataclass(frozen=True)
+class Naming:
+    anything: bool
+    """False if a connection would rest on libpq's defaults alone."""
+    database: str | None
+    host: str | None
+    port: str | None
+
+    def likeness(self, place: Place) -> tuple[bool, bool, bool]:
+        """Greater for a better match."""
+        host, _, port = place.node.rpartition(":")
+        return place.database == self.database, port == self.port, host == self.host
+
+
+def naming(target: Target) -> Naming:
+    given = {key: os.environ[name] for key, name in _VARIABLES.items() if os.environ.get(name)}
+    given |= {key: str(value) for key, value in conninfo_to_dict(target.conninfo).items()}
+    return Naming(bool(given), given.get("dbname"), given.get("host"), given.get("port"))

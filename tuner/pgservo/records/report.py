@@ -1,0 +1,192 @@
+"""What a report says. The page shows it, and `--json` prints it under these names."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from pgservo.records.change import Status
+from pgservo.records.tuning import Verdict
+
+
+@dataclass(frozen=True)
+class Swept:
+    """What the state file keeps of a workload's query, beside its timings."""
+
+    sql: str
+    """With no literal and no comment."""
+    calls: int | None
+    baseline: Mapping[str, str]
+    version: Literal[1] = 1
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One run of a candidate in the search."""
+
+    settings: Mapping[str, str]
+    ms: float | None
+    problem: str | None
+
+
+@dataclass(frozen=True)
+class Step:
+    """A plan node, and the share of its query's time that it took alone."""
+
+    kind: str
+    label: str
+    share: float
+
+
+@dataclass
+class QueryResult:
+    name: str
+    queryid: str | None
+    verdict: Verdict | Literal["unfinished"]
+    proof: Literal["replay", "live"] | None = None
+    """How `speedup` was measured, if it was."""
+    before_ms: float | None = None
+    after_ms: float | None = None
+    """None unless the verdict is `faster`."""
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+    pairs: int | None = None
+    at: str | None = None
+    in_force: bool = False
+    """A rule applies `settings`."""
+    settings: Mapping[str, str] = field(default_factory=dict)
+    baseline: Mapping[str, str] = field(default_factory=dict)
+    """What the workload sets itself, before and after alike."""
+    reasons: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    sql: str | None = None
+    parameters: list[tuple[str | None, ...]] = field(default_factory=list)
+    calls: int | None = None
+    """In the captured workload."""
+    steps: list[Step] = field(default_factory=list)
+    """Of the untuned plan, the costliest first."""
+    baseline_ms: float | None = None
+    """The timing against which the search compared `tried`."""
+    tried: list[Attempt] = field(default_factory=list)
+
+    @property
+    def saved_ms(self) -> float:
+        """By one call."""
+        return self.before_ms - self.after_ms if self.before_ms and self.after_ms else 0
+
+
+@dataclass(frozen=True)
+class Totals:
+    before_ms: float
+    after_ms: float
+    """One call of each query that was timed. One with no proved gain counts as unchanged."""
+    live_saved_ms: float | None
+    """Measured against the controls of live traffic."""
+    estimated_saved_ms: float | None
+    """Each gain times the query's calls in the captured workload."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    candidates: int
+    """Tried so far for each query, at most."""
+    best_ms: float
+    """The sum of each query's best single run so far."""
+
+
+@dataclass(frozen=True)
+class RuleInForce:
+    queryid: str
+    name: str | None
+    state: str
+    settings: Mapping[str, str]
+    execute_settings: Mapping[str, str]
+    reason: str
+    since: str | None
+    last_matched: str | None
+    saved_ms: float | None
+    sql: str | None
+    undo: str
+
+
+class Undo(NamedTuple):
+    note: str
+    command: str | None = None
+
+
+@dataclass(frozen=True)
+class ChangeMade:
+    id: int
+    at: str
+    kind: str
+    target: str
+    name: str | None
+    summary: str
+    was: str | None
+    reason: str
+    status: Status
+    detail: str
+    undo_note: str
+    undo: str | None
+
+
+@dataclass(frozen=True)
+class VacuumRun:
+    at: str
+    table: str
+    workers: str
+    """As launched, where that is known."""
+    outcome: str
+    seconds: float
+    removed_rows: int | None
+    detail: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two ways to vacuum a table, or to replay WAL, timed in random order."""
+
+    subject: str
+    """A table or a setting."""
+    control: str
+    candidate: str
+    verdict: str
+    speedup: float | None
+    interval: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class RecoveryRun:
+    at: str
+    node: str
+    verdict: str
+    lag_bytes: int | None
+    """When it began."""
+    reasons: list[str]
+    comparisons: list[Comparison]
+    settings: Mapping[str, str]
+    change: int | None
+
+
+@dataclass
+class Report:
+    generated_at: str
+    literals: bool
+    database: str | None = None
+    node: str | None = None
+    tier: str | None = None
+    """None if no server was read."""
+    paused: bool = False
+    missing: list[str] = field(default_factory=list)
+    """What could not be read, and what the report therefore lacks."""
+    totals: Totals = Totals(0, 0, None, None)
+    queries: list[QueryResult] = field(default_factory=list)
+    ms_by_step: Mapping[str, float] = field(default_factory=dict)
+    """An estimate: the time before, split among kinds of plan node."""
+    search: list[Progress] = field(default_factory=list)
+    rules_from: Literal["server", "journal"] = "journal"
+    rules: list[RuleInForce] = field(default_factory=list)
+    vacuum_degrees: list[Comparison] = field(default_factory=list)
+    vacuums: list[VacuumRun] = field(default_factory=list)
+    """This and the next two are newest first."""
+    recoveries: list[RecoveryRun] = field(default_factory=list)
+    changes: list[ChangeMade] = field(default_factory=list)

@@ -1,0 +1,65 @@
+"""Reads across the state file, for a report."""
+
+from collections.abc import Iterator
+
+from pydantic import TypeAdapter, ValidationError
+
+from pgservo.errors import InputError
+from pgservo.records.change import Change
+from pgservo.records.server import Place
+from pgservo.records.tuning import Tuning
+from pgservo.store import journal, vacuums
+from pgservo.store.state import State
+
+_TUNING = TypeAdapter(Tuning)
+
+
+def places(state: State) -> list[Place]:
+    """Everywhere that something was recorded, the latest first."""
+    rows = state.rows(
+        """
+        SELECT cluster, node, database FROM (
+            SELECT cluster, node, database, at, id FROM sweeps
+            UNION ALL SELECT cluster, node, database, at, id FROM changes
+            UNION ALL SELECT cluster, iif(topic = 'heartbeat', name, ''), database, at, 0
+                      FROM shelves)
+        GROUP BY 1, 2, 3 ORDER BY node = '', max(at) DESC, max(id) DESC
+        """
+    )
+    return [Place(*row) for row in rows]
+
+
+def tunings(state: State, place: Place) -> Iterator[tuple[str, Tuning]]:
+    """Each query's latest result, with when its sweep began.
+
+    A later sweep replaces a query that has the same text, or the same name in the same file,
+    unless only the earlier one reached a verdict on it.
+    """
+    rows = state.rows(
+        "SELECT t.rowid, s.id, s.at, t.name, t.text_hash, json_extract(t.progress, '$.origin')"
+        " FROM tunings AS t JOIN sweeps AS s ON s.id = t.sweep"
+        " WHERE (s.cluster, s.database) = (?, ?)"
+        " ORDER BY coalesce(t.verdict IN ('faster', 'no_gain'), 0) DESC, s.id DESC, t.rowid",
+        (place.cluster, place.database),
+    )
+    sweep_of: dict[object, int] = {}
+    for rowid, sweep, at, name, text_hash, origin in rows:
+        named = (name, origin.rpartition(":")[0])
+        if {sweep_of.setdefault(key, sweep) for key in (named, text_hash or named)} == {sweep}:
+            ((progress,),) = state.rows("SELECT progress FROM tunings WHERE rowid = ?", (rowid,))
+            try:
+                yield at, _TUNING.validate_json(progress)
+            except ValidationError:
+                raise InputError(
+                    f"The state file {state.path} holds a sweep that cannot be read.",
+                    "Move it aside, or name another with --state.",
+                ) from None
+
+
+def changes(state: State, place: Place) -> list[Change]:
+    """Those that bear on this database, oldest first: its own but vacuums, and server-wide ones."""
+    return journal.select(
+        state,
+        "cluster = ? AND (database = ? OR kind IN ('system', 'pause')) AND kind <> ?",
+        (place.cluster, place.database, vacuums.KIND),
+    )
