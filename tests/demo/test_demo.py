@@ -26,18 +26,22 @@ def ended(pid):
     return not Path(f"/proc/{pid}/exe").exists()
 
 
-def test_it_reports_and_cleans_up(cli, demo, open_directory, state_file):
+def test_it_reports_and_cleans_up(cli, demo, open_directory, state_file, tmp_path):
     arguments, env = demo
     done = cli(*arguments, env=env)
     assert "Total, unforced plans" in done.stdout
     assert "late_shipments has its plan forced" in done.stdout
     assert not list(open_directory.iterdir())
     assert not state_file.exists()
+    page = tmp_path / "pgservo-demo.html"
+    assert done.stdout.endswith(f"{page}\n")
+    assert "late_shipments" in page.read_text()
+    assert "FROM lineitem" in page.read_text()
 
 
 def test_a_kept_server_holds_the_rules_that_were_reported(cli, demo, open_directory):
     arguments, env = demo
-    done = cli(*arguments, "--keep", "--json", env=env)
+    done = cli(*arguments, "--keep", "--json", "--report=kept.html", env=env)
     remove = done.stderr.rpartition("Remove")[2]
     try:
         report = json.loads(done.stdout)
@@ -47,6 +51,8 @@ def test_a_kept_server_holds_the_rules_that_were_reported(cli, demo, open_direct
         subprocess.run(remove, shell=True, check=False)
     queries = report["queries"]
     assert len(queries) == 8
+    assert Path(report["report"]).name == "kept.html"
+    assert all(f"pgservo revert {id_} " in Path(report["report"]).read_text() for id_, _ in rules)
     assert "failed" not in {query["verdict"] for query in queries}
     assert dict(rules) == {q["queryid"]: q["settings"] for q in queries if q["verdict"] == "faster"}
     assert [query["name"] for query in queries if query["forced_by"]] == ["late_shipments"]

@@ -2,16 +2,20 @@
 
 import shlex
 import sys
+import tempfile
 import textwrap
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from pgservo.cli import sweep_report
-from pgservo.cli.output import print_table
+from pgservo.cli.output import note, print_table
+from pgservo.cli.page.saving import save
 from pgservo.drivers.demo import ROUNDS, Outcome, total
 from pgservo.drivers.demo_server import state_path
+from pgservo.drivers.report.assemble import make_report
 from pgservo.knobs import describe
+from pgservo.pg.connection import Target
 from pgservo.records.tuning import Pair
 from pgservo.server.cluster import Cluster
 from pgservo.units import describe_duration
@@ -77,6 +81,18 @@ def _about_forced_plan(outcome: Outcome) -> str:
         f"{forced} Its workers found their queue full {before.count:,} times before (waiting "
         f"{before.wait_ms:,.0f} ms), and {after.count:,} times after ({after.wait_ms:,.0f} ms)."
     )
+
+
+def write_page(target: Target, state: Path, path: Path | None) -> Path:
+    """Returns where it went. A directory that cannot be written must not cost the whole run."""
+    report, path = make_report(target, state, note), path or Path("pgservo-demo.html")
+    try:
+        save(report, path)
+    except OSError as error:
+        note(f"Cannot write {path}: {error.strerror}.")
+        path = Path(tempfile.mkdtemp(prefix="pgservo-report-"), path.name)
+        save(report, path)
+    return path.absolute()
 
 
 def kept_json(cluster: Cluster) -> dict[str, object]:

@@ -9,6 +9,7 @@ from statistics import median
 from pgservo.assets import asset
 from pgservo.changes.rules import RuleChanges
 from pgservo.drivers.apply import install, installations
+from pgservo.drivers.report.swept import remember_workload
 from pgservo.drivers.sweep import Sweep, SweepOptions
 from pgservo.pg.capabilities import inspect
 from pgservo.pg.connection import Target, connect
@@ -83,6 +84,7 @@ def _sweep_and_apply(
     with connect(target) as conn, Replayer(target) as replayer, State(state_path) as state:
         server = inspect(conn)
         say(f"Sweeping {len(workload.queries)} queries")
+        remember_workload(state, server.place, workload)
         sweep = Sweep(conn, server, replayer, state, workload, SweepOptions(seconds), say)
         tunings = sweep.run()
         changes = RuleChanges(conn, server.place, state)

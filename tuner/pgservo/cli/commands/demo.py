@@ -30,13 +30,18 @@ def demo(
         typer.Option(exists=True, resolve_path=True, help="A server from `pgservo server build`."),
     ] = None,
     tarball: Tarball = None,
+    report: Annotated[
+        Path | None, typer.Option(help="File for the HTML report.  [default: pgservo-demo.html]")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Tune queries on a throwaway patched server with TPC-H data, and show before and after.
 
-    Builds the server the first time. It touches no other server, and removes its data at the end.
+    Builds the server the first time. It touches no other server, removes its data at the end, and
+    leaves an HTML report.
     """
     from pgservo.cli import demo_report
+    from pgservo.cli.page.saving import require_writable
     from pgservo.drivers import demo_live
     from pgservo.drivers.demo import run_demo
     from pgservo.drivers.demo_server import demo_server, state_path
@@ -54,23 +59,29 @@ def demo(
         scale = demo_live.SCALE if live else 1
     if not scale > 0:
         raise typer.BadParameter("it must be a number.", param_hint="--scale")
+    if report:
+        require_writable(report)
     stop_as_on_ctrl_c()
     forget_libpq_environment()
     prefix = prefix or build_server(output.note, tarball=tarball)
     with demo_server(prefix, scale, output.note) as cluster:
         target, state = Target(cluster.conninfo()), state_path(cluster)
         server = demo_report.kept_json(cluster) if keep else None
+        say = output.note if json else _print_now
+        results: dict[str, object]
         if live:
-            events = demo_live.run_live(target, state, output.note if json else _print_now)
-            if json:
-                output.print_json(events=events, server=server)
-        elif json:
-            outcomes = run_demo(target, state, seconds, output.note)
-            output.print_json(scale=scale, **demo_report.as_json(outcomes), server=server)
+            results = {"events": demo_live.run_live(target, state, say)}
         else:
-            demo_report.print_results(run_demo(target, state, seconds, output.note))
+            outcomes = run_demo(target, state, seconds, output.note)
+            results = {"scale": scale, **demo_report.as_json(outcomes)}
+            if not json:
+                demo_report.print_results(outcomes)
+        page = demo_report.write_page(target, state, report)
+        if json:
+            output.print_json(**results, server=server, report=str(page))
+        say(f"\nThe report, for a browser: {page}")
         if keep:
-            (output.note if json else print)(demo_report.how_to_connect(cluster))
+            say(demo_report.how_to_connect(cluster))
             cluster.keep()
 
 
