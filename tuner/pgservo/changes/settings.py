@@ -16,11 +16,11 @@ from pgservo.decide.system import checks, files, undo
 from pgservo.decide.system.forms import alter
 from pgservo.decide.system.values import same
 from pgservo.errors import Error, NoConnectionError, UnsafeError
-from pgservo.pg import system
+from pgservo.pg import presence, system
 from pgservo.pg.capabilities import inspect
 from pgservo.pg.connection import Connection, Target, connect
 from pgservo.readers.system_policy import policy
-from pgservo.records.change import Change
+from pgservo.records.change import Change, Status
 from pgservo.records.system import Configuration, Made, Proposal, Values
 from pgservo.store import journal, system_changes
 from pgservo.store.state import State
@@ -85,14 +85,7 @@ class SettingChanges:
 
     def make(self, proposal: Proposal, reason: str) -> Made:
         with self._locked(), connect(self._target) as conn:
-            # A person may have taken minutes to answer, so look again.
-            config = system.read_configuration(conn)
-            moved = any(config.stored(name) != was for name, was in proposal.before.items())
-            if moved or self._unsettled(config) or config.server.standby != proposal.server.standby:
-                raise UnsafeError(
-                    "The server changed while this change was waiting.", "Run the command again."
-                )
-            self._check_reload(conn, config, ())
+            config = self._look_again(conn, proposal)
             if not proposal.undoes and _holds(config, proposal.after):
                 return Made(None, tuple(files.outcome(config, name) for name in proposal.after))
             number = journal.intend(self._state, system_changes.entry(proposal, config, reason))
@@ -107,9 +100,35 @@ class SettingChanges:
                 raise
             return self._activate(conn, number, proposal.after)
 
+    def open_trial(self, proposal: Proposal, reason: str, pid: int) -> int:
+        """Journals a trial, which lives for as long as server process `pid` holds its lock."""
+        with self._locked(), connect(self._target) as conn:
+            if pid not in presence.trial_holders(conn):
+                raise UnsafeError(
+                    "This address leads to more than one server.", "Connect to the node directly."
+                )
+            config = self._look_again(conn, proposal)
+            entry = system_changes.trial_entry(proposal, config, reason, pid)
+            return journal.intend(self._state, entry)
+
+    def close_trial(self, number: int) -> None:
+        """Restores what the trial found. If this fails, `reconcile` does it later."""
+        try:
+            with self._locked(), connect(self._target) as conn:
+                system.wait_for_writers(conn)
+                for change in self._unsettled(system.read_configuration(conn)):
+                    if change.id == number:
+                        self._restore(conn, change, "done", "the earlier values were restored")
+        except Error:
+            self._say(
+                f"A value of trial {number} may still be in force. It is a safe one, and the next "
+                "run restores the earlier value."
+            )
+            raise
+
     def reconcile(self, *, dry_run: bool = False) -> list[int]:
         """Finishes or undoes each change whose maker died. Returns those that it took back."""
-        if not system_changes.any_unsettled(self._state):
+        if not system_changes.any_unsettled(self._state, trials=True):
             return []
         taken_back = []
         with self._locked(), connect(self._target) as conn:
@@ -117,6 +136,8 @@ class SettingChanges:
                 return []
             system.wait_for_writers(conn)
             for change in self._unsettled(system.read_configuration(conn)):
+                if _is_live(conn, change):
+                    continue
                 self._say(f"Change {change.id} ({change.summary}) was interrupted.")
                 if not dry_run:
                     finished = self._repair(conn, change)
@@ -132,6 +153,9 @@ class SettingChanges:
 
     def _repair(self, conn: Connection, change: Change) -> bool:
         """A rollback is always finished; any other change only if all of it was written."""
+        if system_changes.is_trial(change):
+            self._restore(conn, change, "failed", "interrupted, and undone later")
+            return False
         # The data directory may have moved to a server with fewer settings.
         known = self._configuration(conn).server.settings
         after = {name: value for name, value in change.after["settings"].items() if name in known}
@@ -151,6 +175,36 @@ class SettingChanges:
         self._lower_shields(change)
         journal.settle(self._state, change.id, "failed", "interrupted, and undone later")
         return False
+
+    def _restore(self, conn: Connection, trial: Change, status: Status, detail: str) -> None:
+        """A value that the trial never wrote is somebody else's, and stays."""
+        config = self._configuration(conn)
+        names = [name for name in trial.before if name in config.server.settings]
+        written = trial.after["trial"]["values"]
+        ours = [name for name in names if config.stored(name) in written.get(name, ())]
+        self._write(conn, {name: trial.before[name] for name in ours})
+        self._check_written(names)
+        system.reload(conn, self._target)
+        journal.settle(self._state, trial.id, status, detail)
+
+    def _look_again(self, conn: Connection, proposal: Proposal) -> Configuration:
+        """A person may have taken minutes to answer."""
+        config = system.read_configuration(conn)
+        trials = self._live_trials(conn, config)
+        for trial in trials:
+            if shared := sorted(set(trial.before) & set(proposal.after)):
+                raise UnsafeError(
+                    f"Another pgservo has {', '.join(shared)} on trial, as change {trial.id}.",
+                    "Wait for it to end, or stop it.",
+                )
+        moved = any(config.stored(name) != was for name, was in proposal.before.items())
+        interrupted = self._unsettled(config) != trials
+        if moved or interrupted or config.server.standby != proposal.server.standby:
+            raise UnsafeError(
+                "The server changed while this change was waiting.", "Run the command again."
+            )
+        self._check_reload(conn, config, ())
+        return config
 
     def _activate(self, conn: Connection, number: int, after: Values, prefix: str = "") -> Made:
         config = system.reload(conn, self._target)
@@ -195,6 +249,8 @@ class SettingChanges:
     def _check_reload(
         self, conn: Connection, config: Configuration, ours: Collection[str]
     ) -> list[str]:
+        on_trial = [name for trial in self._live_trials(conn, config) for name in trial.before]
+        ours = [*ours, *on_trial]
         return files.require_no_pending_edits(config, ours, partial(system.changes_nothing, conn))
 
     def _configuration(self, conn: Connection) -> Configuration:
@@ -207,13 +263,16 @@ class SettingChanges:
         changes = system_changes.on_node(self._state, config)
         return [change for change in changes if change.status == "intended"]
 
+    def _live_trials(self, conn: Connection, config: Configuration) -> list[Change]:
+        return [change for change in self._unsettled(config) if _is_live(conn, change)]
+
     def _unsettled_names(self, config: Configuration) -> list[str]:
-        """Only a dry run leaves any."""
+        """Only a dry run or a live trial leaves any."""
         return [name for change in self._unsettled(config) for name in change.before]
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """While this is held, an unsettled change is one whose maker is dead."""
+        """While this is held, the maker of an unsettled change is dead, unless it is a trial."""
         try:
             with FileLock(f"{self._state.path.resolve()}.system.lock", _WAIT_SECONDS):
                 yield
@@ -221,6 +280,11 @@ class SettingChanges:
             raise Error(
                 "Another pgservo is changing server settings.", "Run the command again later."
             ) from None
+
+
+def _is_live(conn: Connection, change: Change) -> bool:
+    trial = change.after.get("trial")
+    return bool(trial) and trial["pid"] in presence.trial_holders(conn)
 
 
 def _holds(config: Configuration, settings: Values) -> bool:

@@ -1,4 +1,6 @@
-"""The daemon's own session, and the lock by which there is only one in each database."""
+"""Sessions that hold a lock: one daemon in each database, and one trial of settings on a node."""
+
+from collections.abc import Callable
 
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
@@ -7,6 +9,7 @@ from pgservo.pg.capabilities import may_set
 from pgservo.pg.connection import Connection, ServerError, Target, connect
 
 _LOCK = (0x70677376, 1)  # "pgsv"
+_TRIAL_LOCK = (0x70677376, 0x74)  # "pgsv", "t"
 _LOCK_NOT_AVAILABLE = "55P03"
 
 # A peer that vanishes must not hang the daemon, nor keep the lock from its successor.
@@ -53,9 +56,28 @@ def own_session(target: Target, harm: str) -> Connection:
 
 def take_post(target: Target) -> Connection:
     """A session that holds the lock until it ends. Raises UnsafeError if another does."""
-    conn = own_session(target, "the daemon's lock would not hold")
+    return _post(target, _lock)
+
+
+def take_trial_post(target: Target) -> Connection:
+    """Likewise, for a trial of server-wide settings."""
+    return _post(target, _lock_trials)
+
+
+def trial_holders(conn: Connection) -> list[int]:
+    """The server processes of live trials. An advisory lock alone would cover one database."""
+    rows = conn.rows(
+        "SELECT pid FROM pg_catalog.pg_locks WHERE locktype = 'advisory' AND granted"
+        " AND (classid::bigint, objid::bigint, objsubid) = (%s, %s, 2)",
+        _TRIAL_LOCK,
+    )
+    return [pid for (pid,) in rows]
+
+
+def _post(target: Target, lock: Callable[[Connection], None]) -> Connection:
+    conn = own_session(target, "pgservo's lock would not hold")
     try:
-        _lock(conn)
+        lock(conn)
     except BaseException:
         conn.close()
         raise
@@ -81,14 +103,27 @@ def server_time(conn: Connection) -> float:
 
 
 def _lock(conn: Connection) -> None:
-    # This waits a moment, because a killed daemon's session takes one to end.
-    try:
-        conn.rows("SELECT pg_advisory_lock(%s::int, %s::int)", _LOCK)
-    except ServerError as error:
-        if error.sqlstate != _LOCK_NOT_AVAILABLE:
-            raise
+    if not _acquire(conn, _LOCK):
         raise UnsafeError(
             f'Another pgservo daemon is running in database "{conn.driver.info.dbname}": '
             f"server process {holder(conn)} holds its lock.",
             "Stop that one first. pg_stat_activity shows where it connected from.",
-        ) from None
+        )
+
+
+def _lock_trials(conn: Connection) -> None:
+    if not _acquire(conn, _TRIAL_LOCK) or len(trial_holders(conn)) > 1:
+        raise UnsafeError(
+            "Another pgservo is tuning recovery on this node.", "Wait for it to end, or stop it."
+        )
+
+
+def _acquire(conn: Connection, lock: tuple[int, int]) -> bool:
+    # This waits a moment, because a killed program's session takes one to end.
+    try:
+        conn.rows("SELECT pg_advisory_lock(%s::int, %s::int)", lock)
+    except ServerError as error:
+        if error.sqlstate != _LOCK_NOT_AVAILABLE:
+            raise
+        return False
+    return True

@@ -13,6 +13,7 @@ from pgservo.records.system_tuning import CacheUse
 from pgservo.units import KB
 
 _RELOAD_SECONDS = 30
+_NO_RELOAD = f"The server did not reload its configuration within {_RELOAD_SECONDS} s."
 
 _OVERRIDES = """
 SELECT lower(o.option_name), array_agg(
@@ -118,9 +119,30 @@ def reload(conn: Connection, target: Target) -> Configuration:
                 return read_configuration(fresh)
         time.sleep(0.02)
     raise Error(
-        f"The server did not reload its configuration within {_RELOAD_SECONDS} s.",
+        _NO_RELOAD,
         "Its log says why. The next pgservo system command finishes or undoes this change.",
     )
+
+
+def reload_here(conn: Connection) -> None:
+    """Reloads, and waits for this session to do so. Every other process has then been told to."""
+    loaded = "SELECT extract(epoch FROM pg_catalog.pg_conf_load_time())"
+    before = conn.value(loaded)
+    conn.rows("SELECT pg_catalog.pg_reload_conf()")
+    deadline = time.monotonic() + _RELOAD_SECONDS
+    while conn.value(loaded) == before:
+        if time.monotonic() > deadline:
+            raise Error(_NO_RELOAD, "Its log says why.")
+        time.sleep(0.001)
+
+
+def file_lines(conn: Connection) -> list[FileLine]:
+    """Far quicker than `read_configuration`, for noticing that the files have changed."""
+    rows = conn.rows(
+        "SELECT sourcefile, sourceline, lower(name), setting, applied, error"
+        " FROM pg_catalog.pg_file_settings ORDER BY seqno"
+    )
+    return [FileLine(*row) for row in rows]
 
 
 def cache_use(conn: Connection) -> CacheUse:

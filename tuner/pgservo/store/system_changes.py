@@ -3,7 +3,14 @@
 `before` holds the values of postgresql.auto.conf. `after` holds `settings`, likewise; `started`,
 which identifies the node; `rules`, the ids whose rules keep the old values; and for a rollback
 `undoes`, the number of the change taken back.
+
+A trial switches settings to and fro, and ends where it began. It is one entry with no `settings`,
+and with `trial`: `pid`, its server process, and `values`, all that it may have written by now.
 """
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from pydantic import TypeAdapter
 
@@ -34,6 +41,23 @@ def entry(proposal: Proposal, config: Configuration, reason: str) -> Change:
     return Change(config.server.place, KIND, names, summary, reason, dict(proposal.before), after)
 
 
+def trial_entry(proposal: Proposal, config: Configuration, reason: str, pid: int) -> Change:
+    change = entry(proposal, config, reason)
+    after = change.after | {"settings": {}, "trial": {"pid": pid, "values": {}}}
+    return replace(change, summary=f"trial of {change.target}", after=after)
+
+
+def is_trial(change: Change) -> bool:
+    return "trial" in change.after
+
+
+def save_trial_values(state: State, number: int, values: Mapping[str, Sequence[str]]) -> None:
+    state.rows(
+        "UPDATE changes SET after = json_set(after, '$.trial.values', json(?)) WHERE id = ?",
+        (json.dumps(values), number),
+    )
+
+
 def in_cluster(state: State, cluster: str) -> list[Change]:
     """On a primary and its standbys, oldest first."""
     return journal.select(state, "kind = ? AND cluster = ?", (KIND, cluster))
@@ -49,7 +73,7 @@ def on_node(state: State, config: Configuration) -> list[Change]:
 
 def standing(changes: list[Change]) -> list[Change]:
     """Those that were made and have not been taken back."""
-    done = [change for change in changes if change.status == "done"]
+    done = [change for change in changes if change.status == "done" and not is_trial(change)]
     undone = {change.after["undoes"] for change in done}
     return [change for change in done if not change.after["undoes"] and change.id not in undone]
 
@@ -58,8 +82,9 @@ def numbered(state: State, number: int) -> Change:
     return journal.select(state, "id = ?", (number,))[0]
 
 
-def any_unsettled(state: State) -> bool:
-    return bool(journal.select(state, "kind = ? AND status = 'intended'", (KIND,)))
+def any_unsettled(state: State, *, trials: bool = False) -> bool:
+    changes = journal.select(state, "kind = ? AND status = 'intended'", (KIND,))
+    return any(trials or not is_trial(change) for change in changes)
 
 
 def save_watch(state: State, watch: Watch) -> None:

@@ -1,0 +1,72 @@
+"""Switches server-wide settings to and fro under one journal entry, and then restores them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pgservo.changes.settings import SettingChanges
+from pgservo.decide.system.forms import alter
+from pgservo.errors import UnsafeError
+from pgservo.knobs import Settings
+from pgservo.pg import system
+from pgservo.pg.connection import Connection
+from pgservo.records.system import FileLine, Proposal
+from pgservo.store import system_changes
+from pgservo.store.state import State
+
+
+class Switch:
+    """Writes only through the session that holds the trial's lock, so never once that is lost."""
+
+    def __init__(
+        self, conn: Connection, state: State, number: int, proposal: Proposal, lines: list[FileLine]
+    ) -> None:
+        self._conn, self._state, self._number = conn, state, number
+        self._before = proposal.before
+        self._stored = dict(proposal.before)
+        self._written: dict[str, list[str]] = {name: [] for name in proposal.before}
+        _, self._others = self._split(lines)
+
+    def to(self, settings: Settings) -> None:
+        """Puts these in force, and the trial's other settings as they were before it."""
+        goal = {**self._before, **settings}
+        due = {name: value for name, value in goal.items() if value != self._stored[name]}
+        if not due:
+            return
+        if self._split(system.file_lines(self._conn)) != (self._stored, self._others):
+            raise UnsafeError(
+                "The server's configuration was edited during the trial, which therefore stopped.",
+                "Run the command again when the editing is done.",
+            )
+        if new := [name for name, value in settings.items() if value not in self._written[name]]:
+            for name in new:
+                self._written[name].append(settings[name])
+            system_changes.save_trial_values(self._state, self._number, self._written)
+        for name, value in due.items():
+            self._conn.rows(alter("SYSTEM", name, value))
+        self._stored = goal
+        system.reload_here(self._conn)
+
+    def _split(self, lines: list[FileLine]) -> tuple[dict[str, str | None], list[object]]:
+        """What ALTER SYSTEM holds for the trial's settings, and everything else in the files."""
+        ours: dict[str, str | None] = dict.fromkeys(self._before)
+        others: list[object] = []
+        for line in lines:
+            if line.in_auto_file and line.name in ours:
+                ours[line.name] = line.value
+            else:
+                others.append((line.file, line.name, line.value))
+        return ours, others
+
+
+@contextmanager
+def setting_trial(
+    changes: SettingChanges, conn: Connection, state: State, proposal: Proposal, reason: str
+) -> Iterator[Switch]:
+    """A trial of the proposal's settings. `conn` comes from `presence.take_trial_post`."""
+    # Read before the checks, so that no edit falls between them and the first switch.
+    lines = system.file_lines(conn)
+    number = changes.open_trial(proposal, reason, conn.driver.info.backend_pid)
+    try:
+        yield Switch(conn, state, number, proposal, lines)
+    finally:
+        changes.close_trial(number)
