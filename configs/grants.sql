@@ -21,3 +21,13 @@ GRANT SET ON PARAMETER pg_stat_statements.track TO :"tuner";
 GRANT EXECUTE ON FUNCTION pgservo._samples TO :"tuner";
 GRANT :"app" TO :"tuner";
 \endif
+
+-- Only for tuning a standby's replay, with -v recovery=on. Run it on the primary.
+\if :{?recovery}
+GRANT pg_monitor TO :"tuner";
+GRANT ALTER SYSTEM ON PARAMETER recovery_prefetch, maintenance_io_concurrency,
+    pgservo.recovery_pipeline_depth, pgservo.recovery_block_cache
+TO :"tuner";
+GRANT EXECUTE ON FUNCTION pg_reload_conf(), pg_show_all_file_settings() TO :"tuner";
+GRANT SELECT ON pg_file_settings TO :"tuner";
+\endif

@@ -143,3 +143,26 @@ knobs:
   enable_bitmapscan:
     {scope: query, stage: plan, values: *switch, nodes: [Bitmap Heap Scan],
      effect: governs bitmap scans}
+
+  # For a standby's replay. A tuner that is killed leaves one of these values, so each must be safe
+  # on any server. The first that is not off is the one to start with.
+  pgservo.recovery_pipeline_depth:
+    scope: recovery
+    stage: execute
+    values: [0, 1MB, 4MB, 16MB]
+    effect: lets a helper read and decode WAL ahead of replay
+  pgservo.recovery_block_cache:
+    scope: recovery
+    stage: execute
+    values: *switch
+    effect: lets replay skip repeated buffer and relation lookups
+  recovery_prefetch:
+    scope: recovery
+    stage: execute
+    values: [off, try]
+    effect: asks for blocks before replay needs them
+  maintenance_io_concurrency:
+    scope: recovery
+    stage: execute
+    values: [16, 64, 256]
+    effect: sets how many of those reads may be under way

@@ -8,6 +8,40 @@ from pgservo.records.tuning import Pair
 
 Cause = Literal["none", "disconnected", "paused", "delayed", "conflict", "network", "io", "cpu"]
 TrialVerdict = Literal["faster", "no_gain", "undecided"]
+Activity = Literal["paused", "delayed", "conflict", "starved", "archive", "io", "cpu"]
+"""What a process is doing. `starved` is waiting for WAL to arrive; `archive` is fetching it."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A standby at one moment. Positions are LSNs, as numbers."""
+
+    time: float
+    """On the server's clock."""
+    replayed: int
+    received: int | None
+    primary_end: int | None
+    """As the latest message gave it. None without a stream."""
+    silence: float | None
+    """Seconds since that message."""
+    commit_age: float | None
+    """Of the last transaction that was replayed."""
+    activity: Activity
+    wait_event: str
+    receiver_writes: bool
+    """The WAL receiver is waiting for its disk."""
+    counters: Mapping[str, float] = field(default_factory=dict)
+    """Running totals: `prefetches`, and what `pgservo.stat_recovery` has."""
+
+
+@dataclass(frozen=True)
+class Follower:
+    """A standby, as the server that it streams from sees it."""
+
+    name: str
+    address: str | None
+    state: str
+    lag_bytes: int | None
 
 
 @dataclass(frozen=True)

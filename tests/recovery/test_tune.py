@@ -1,0 +1,139 @@
+"""`recovery tune` on real standbys, where the test decides which setting is faster."""
+
+import signal
+
+import pytest
+
+from pgservo.changes.settings import SettingChanges
+from pgservo.decide.recovery.moves import PREFETCH
+from pgservo.drivers.recovery import Tuner
+from pgservo.errors import UnsafeError
+from pgservo.pg.connection import Target
+from pgservo.store import journal
+from pgservo.store.state import State
+from tests.support import wait_until
+
+pytestmark = pytest.mark.usefixtures("short_blocks")
+
+
+def history(state_file):
+    with State(state_file) as state:
+        return journal.latest(state, 100)
+
+
+def tune(standby, state_file, seconds=600, user="postgres"):
+    target = Target(standby.cluster.conninfo(user=user))
+    with State(state_file) as state, Tuner(target, state, print) as tuner:
+        run = tuner.survey()
+        if run.trials:
+            tuner.measure(run, tuner.check(run), seconds)
+        return run
+
+
+def test_a_stock_server_has_its_prefetching_tuned_after_a_dry_run(behind, cli, state_file):
+    standby = behind("extension", {"ballast.hurts": PREFETCH})
+    before = standby.stored()
+    assert (
+        f"{PREFETCH} = off, against try" in cli("recovery", "tune", "--dry-run", db=standby).stdout
+    )
+    assert "--yes" in cli("recovery", "tune", db=standby, code=2).stderr
+    refusal = cli("recovery", "tune", "--yes", "-U", "watcher", db=standby, code=4).stderr
+    assert f"GRANT ALTER SYSTEM ON PARAMETER {PREFETCH} TO watcher;" in refusal
+    assert (standby.stored(), history(state_file)) == (before, [])
+
+    run = tune(standby, state_file, seconds=0.1)
+    assert (run.verdict, standby.stored()) == ("undecided", before)
+    assert "budget ran out" in run.reason
+
+    said = cli("recovery", "tune", "--yes", db=standby).stdout
+    assert f"Kept: {PREFETCH}=off. To undo: pgservo system rollback 3" in said
+    assert standby.stored() == before | {PREFETCH: "off"}
+
+
+def test_a_killed_tuner_leaves_a_safe_value_that_the_next_run_restores(behind, cli, state_file):
+    standby = behind("extension")
+    standby.alter(f"SET {PREFETCH} = 'on'")
+    before = standby.stored()
+
+    def interrupt(number):
+        tuner = cli.start("recovery", "tune", "--yes", db=standby, env={"HANG": 1})
+        wait_until(lambda: standby.show(PREFETCH) == "off", "the trial")
+        tuner.send_signal(number)
+        assert "Traceback" not in tuner.communicate()[1]
+
+    interrupt(signal.SIGTERM)
+    assert (standby.stored(), standby.show(PREFETCH)) == (before, "on")
+
+    interrupt(signal.SIGKILL)
+    standby.cluster.restart()
+    assert standby.show(PREFETCH) == "off"
+    assert "has not ended" in cli("recovery", "status", db=standby).stderr
+    standby.sql("SELECT pg_wal_replay_pause()")
+    assert tune(standby, state_file).verdict == "declined"
+    assert (standby.stored(), standby.show(PREFETCH)) == (before, "on")
+    assert history(state_file)[-1].detail == "interrupted, and undone later"
+
+
+def test_others_may_change_other_settings_and_their_edits_end_the_trial(
+    behind, state_file, in_mid_trial
+):
+    standby = behind("extension")
+    before = standby.stored()
+
+    def another_pgservo():
+        elsewhere = Target(standby.cluster.conninfo("template1"))
+        with State(state_file) as state:
+            with pytest.raises(UnsafeError, match="Another pgservo is tuning"):
+                Tuner(elsewhere, state, print)
+            changes = SettingChanges(elsewhere, state)
+            with pytest.raises(UnsafeError, match="on trial"):
+                changes.set({PREFETCH: "on"}, "By a test.")
+            changes.set({"work_mem": "5MB"}, "By a test.")
+        assert standby.show(PREFETCH) == "off"
+
+    in_mid_trial(another_pgservo)
+    with pytest.raises(UnsafeError, match="edited during the trial"):
+        tune(standby, state_file)
+    assert standby.stored() == before | {"work_mem": "5MB"}
+
+    # A reload would activate this edit, so the restored value has to wait for its author.
+    in_mid_trial(lambda: (standby.reload(), standby.append("random_page_cost = 7")))
+    with pytest.raises(UnsafeError, match="someone else's edit"):
+        tune(standby, state_file)
+    assert (standby.show("random_page_cost"), PREFETCH in standby.stored()) == ("4", False)
+    standby.reload()
+
+    in_mid_trial(lambda: standby.sql(f"ALTER SYSTEM SET {PREFETCH} = 'on'"))
+    with pytest.raises(UnsafeError, match="edited during the trial"):
+        tune(standby, state_file)
+    assert standby.show(PREFETCH) == "on"
+    assert [change.status for change in history(state_file)] == ["done", "done", "failed", "done"]
+
+
+def test_the_end_of_the_backlog_leaves_no_verdict(behind, state_file, in_mid_trial):
+    only_with_prefetch = {"ballast.microseconds": 1, "ballast.factor": 2000}
+    standby = behind("extension", {"ballast.hurts": PREFETCH, **only_with_prefetch})
+    before = standby.stored()
+    in_mid_trial(lambda: standby.wait_for(standby.primary))
+    run = tune(standby, state_file)
+    assert (run.verdict, standby.stored()) == ("undecided", before)
+    assert "The backlog ran out" in run.reason
+
+
+def test_a_pause_ends_it_and_a_setting_on_the_command_line_is_not_tried(
+    behind, state_file, in_mid_trial
+):
+    standby = behind("extension")
+    before = standby.stored()
+    in_mid_trial(lambda: standby.sql("SELECT pg_wal_replay_pause()"))
+    run = tune(standby, state_file)
+    assert (run.verdict, standby.stored()) == ("undecided", before)
+    assert "Replay is paused" in run.reason
+
+    standby.cluster.stop()
+    options = ["-w", "-l", standby.cluster.log_path, "-o", f"-c {PREFETCH}=try"]
+    standby.cluster.run("pg_ctl", "start", "-D", standby.cluster.data, *options)
+    # It now replays the files that it had, with no stream and no known end.
+    run = wait_until(lambda: (run := tune(standby, state_file)).lag.cause == "cpu" and run)
+    assert (run.verdict, run.lag.backlog_bytes) == ("declined", None)
+    assert "command line" in run.reason

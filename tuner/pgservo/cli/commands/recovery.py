@@ -1,0 +1,77 @@
+"""`pgservo recovery`."""
+
+from typing import Annotated
+
+import typer
+
+from pgservo.cli import options, output
+from pgservo.errors import Error
+
+app = typer.Typer(
+    name="recovery", help="See why a standby lags, and speed up its replay.", no_args_is_help=True
+)
+
+
+@app.command()
+def status(
+    dbname: options.Dbname = None,
+    host: options.Host = None,
+    port: options.Port = None,
+    username: options.Username = None,
+    state: options.State = None,
+    json: options.Json = False,
+) -> None:
+    """Show how far behind a standby is, when it will catch up, and why it lags.
+
+    Watches for a second, and changes nothing.
+    """
+    from pgservo.cli import recovery_report
+    from pgservo.drivers import recovery
+    from pgservo.pg.connection import Target
+
+    found = recovery.status(Target.from_options(dbname, host, port, username), state)
+    (recovery_report.status_json if json else recovery_report.print_status)(found)
+
+
+@app.command()
+def tune(
+    budget: Annotated[str, typer.Option(help="The most time to spend measuring.")] = "5m",
+    dbname: options.Dbname = None,
+    host: options.Host = None,
+    port: options.Port = None,
+    username: options.Username = None,
+    state: options.State = None,
+    json: options.Json = False,
+    dry_run: options.DryRun = False,
+    yes: options.Yes = False,
+) -> None:
+    """Compare settings of replay on a standby's backlog, and keep those that are faster.
+
+    Switches them to and fro with ALTER SYSTEM. Declines when there is no backlog, or when the
+    speed of replay is not its cause.
+    """
+    from pgservo.cli import recovery_report, signals
+    from pgservo.drivers.recovery import Tuner
+    from pgservo.pg.connection import Target
+    from pgservo.store.state import State
+    from pgservo.units import parse_duration
+
+    seconds = parse_duration(budget)
+    if not seconds:
+        raise typer.BadParameter("it must be more than zero.", param_hint="--budget")
+    signals.stop_as_on_ctrl_c()
+    target = Target.from_options(dbname, host, port, username)
+    with State(state, writable=not dry_run) as opened, Tuner(target, opened, output.note) as tuner:
+        run = tuner.survey(dry_run=dry_run)
+        if run.trials:
+            recovery_report.show_plan(run, print if dry_run and not json else output.note)
+            proposal = tuner.check(run)
+            for warning in proposal.warnings:
+                output.note(f"Warning: {warning}")
+            if dry_run:
+                run.reason = "Dry run: nothing was measured or changed."
+            elif output.consent("Switch these to and fro, and keep what is faster?", yes):
+                tuner.measure(run, proposal, seconds)
+            else:
+                raise Error("Nothing was changed.")
+    (recovery_report.run_json if json else recovery_report.print_run)(run)

@@ -1,0 +1,137 @@
+"""How a standby's lag, and a run of tuning, are shown."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+
+from pgservo.cli.output import note, print_json, print_table
+from pgservo.decide.recovery import moves
+from pgservo.drivers.recovery import PRIMARY, Status
+from pgservo.knobs import describe
+from pgservo.records.recovery import Lag, Run, Trial
+from pgservo.units import describe_duration, describe_size
+
+_LAG_KEYS = {
+    "cause": "cause",
+    "explanation": "explanation",
+    "lag_bytes": "bytes",
+    "lag_seconds": "seconds",
+    "backlog_bytes": "backlog_bytes",
+    "catch_up_seconds": "catch_up_seconds",
+    "replay_bytes_per_second": "replay_rate",
+    "primary_bytes_per_second": "primary_rate",
+    "streaming": "streaming",
+}
+
+
+def status_json(status: Status) -> None:
+    print_json(
+        node=status.server.place.node,
+        standby=status.lag is not None,
+        **_lag_fields(status.lag),
+        settings=status.settings,
+        counters=status.counters,
+        standbys=[asdict(follower) for follower in status.followers],
+        warnings=status.warnings,
+    )
+
+
+def print_status(status: Status) -> None:
+    if status.lag:
+        for label, text in _status_lines(status, status.lag):
+            print(f"{label + ':':<11}{text}")
+    elif not status.followers:
+        print(f"{PRIMARY} No standby streams from it.")
+    else:
+        print(f"{PRIMARY} To see why one of its standbys lags, run this command there.")
+        print_table(
+            ("Standby", "Address", "State", "Behind"),
+            (
+                (each.name, each.address or "local", each.state, _size(each.lag_bytes))
+                for each in status.followers
+            ),
+        )
+    for warning in status.warnings:
+        note(f"Warning: {warning}")
+
+
+def show_plan(run: Run, say: Callable[[str], None]) -> None:
+    assert run.lag
+    say(f"Backlog: {_size(run.lag.backlog_bytes)}. {run.lag.explanation} Worth a trial:")
+    for trial in run.trials:
+        say(f"  {trial.setting} = {trial.candidate}, against {trial.control}. {trial.reason}")
+
+
+def run_json(run: Run) -> None:
+    print_json(
+        node=run.node,
+        verdict=run.verdict,
+        reason=run.reason,
+        settings=dict(run.settings),
+        change=run.change,
+        trials=[asdict(trial) | {"pairs": len(trial.pairs)} for trial in run.trials],
+        seconds=run.seconds,
+        **_lag_fields(run.lag),
+    )
+
+
+def print_run(run: Run) -> None:
+    if run.verdict == "declined":
+        print(run.reason if run.trials else f"Declined. {run.reason}")
+        return
+    headings = ("Setting", "Tried", "Against", "Pairs", "Speed-up", "Interval", "Verdict")
+    print_table(headings, map(_row, run.trials))
+    print(run.reason)
+    if run.change:
+        print(f"Kept: {describe(run.settings)}. To undo: pgservo system rollback {run.change}")
+    else:
+        print("The settings are as they were.")
+
+
+def _lag_fields(lag: Lag | None) -> dict[str, object]:
+    if lag is None:
+        return dict.fromkeys(_LAG_KEYS) | {"explanation": PRIMARY}
+    return {key: getattr(lag, attribute) for key, attribute in _LAG_KEYS.items()}
+
+
+def _status_lines(status: Status, lag: Lag) -> list[tuple[str, str]]:
+    behind = _size(lag.bytes) if lag.bytes != 0 else "0 bytes, 0 s"
+    if lag.seconds:
+        behind += f", and at most {describe_duration(lag.seconds)}"
+    if lag.backlog_bytes and lag.backlog_bytes != lag.bytes:
+        behind += f"; {describe_size(lag.backlog_bytes)} has arrived and waits for replay"
+    rates = f"{describe_size(lag.replay_rate)}/s"
+    if lag.primary_rate is not None:
+        rates += f"; the primary writes {describe_size(lag.primary_rate)}/s"
+    elif not lag.streaming:
+        rates += "; there is no stream from a primary"
+    lines = [("Behind", behind), ("Cause", f"{lag.cause}. {lag.explanation}"), ("Replay", rates)]
+    if lag.cause != "none":
+        lines.append(("Catch-up", _catch_up(lag)))
+    lines.append(("Settings", describe(status.settings)))
+    if not moves.objection(lag):
+        lines.append(("Next", "pgservo recovery tune"))
+    return lines
+
+
+def _catch_up(lag: Lag) -> str:
+    if lag.catch_up_seconds is not None:
+        return f"in about {describe_duration(lag.catch_up_seconds)}"
+    if lag.cause in ("paused", "delayed", "conflict", "disconnected"):
+        return "not while this lasts"
+    return "unknown" if lag.primary_rate is None else "never, at these rates"
+
+
+def _row(trial: Trial) -> list[str]:
+    return [
+        trial.setting,
+        trial.candidate,
+        trial.control,
+        str(len(trial.pairs)),
+        f"{trial.speedup:.2f}x" if trial.speedup else "",
+        "{:.2f}-{:.2f}".format(*trial.interval) if trial.interval else "",
+        trial.verdict.replace("_", " "),
+    ]
+
+
+def _size(size: int | None) -> str:
+    return "unknown" if size is None else describe_size(max(0, size))

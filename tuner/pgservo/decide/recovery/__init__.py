@@ -1,0 +1,1 @@
+"""Why a standby lags, and what may help."""

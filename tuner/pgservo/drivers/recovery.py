@@ -1,0 +1,166 @@
+"""`recovery status` and `recovery tune`, which the daemon also runs."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+from pgservo.changes.settings import SettingChanges
+from pgservo.changes.trials import setting_trial
+from pgservo.decide import pairs
+from pgservo.decide.recovery import moves
+from pgservo.decide.recovery.lag import diagnose
+from pgservo.decide.system.files import outranks_files
+from pgservo.experiment.recovery import LOOK_SECONDS, Comparison
+from pgservo.knobs import catalog
+from pgservo.pg import presence, recovery
+from pgservo.pg.capabilities import inspect
+from pgservo.pg.connection import Target, connect
+from pgservo.records.recovery import Follower, Lag, Run, Trial
+from pgservo.records.server import Server
+from pgservo.records.system import Proposal
+from pgservo.store import recoveries, system_changes
+from pgservo.store.state import State, existing_state
+
+PRIMARY = "This server is a primary, so it replays no WAL."
+
+_STATUS_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Status:
+    server: Server
+    lag: Lag | None = None
+    """None on a primary."""
+    counters: Mapping[str, float] = field(default_factory=dict)
+    followers: list[Follower] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return _in_force(self.server)
+
+
+def status(target: Target, state_path: Path | None) -> Status:
+    with connect(target) as conn:
+        server = inspect(conn)
+        with existing_state(state_path) as state:
+            warnings = _open_trials(state, server) if state else []
+        if server.standby:
+            with suppress(recovery.PromotedError):
+                samples = recovery.Replay(conn, server).watch(_STATUS_SECONDS)
+                lag = diagnose(samples, server.settings)
+                return Status(server, lag, samples[-1].counters, warnings=warnings)
+        return Status(server, followers=recovery.followers(conn), warnings=warnings)
+
+
+class Tuner:
+    """A context manager, which holds the node's trial lock: `survey`, `check`, then `measure`."""
+
+    def __init__(self, target: Target, state: State, say: Callable[[str], None]) -> None:
+        self._state, self._say = state, say
+        self._changes = SettingChanges(target, state, say)
+        self._conn = presence.take_trial_post(target)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._conn.close()
+
+    def survey(self, *, dry_run: bool = False) -> Run:
+        """Restores what a killed tuner left. The run has trials, or else a reason to decline."""
+        self._changes.reconcile(dry_run=dry_run)
+        self._server = server = inspect(self._conn)
+        at = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        if not server.standby:
+            return Run(at, server.place.node, None, reason=f"{PRIMARY} Tune on a standby.")
+        self._replay = recovery.Replay(self._conn, server)
+        self._samples = self._replay.watch(LOOK_SECONDS)
+        lag = diagnose(self._samples, server.settings)
+        run = Run(at, server.place.node, lag, reason=moves.objection(lag) or "")
+        if not run.reason:
+            self._choose_trials(run)
+        return run
+
+    def check(self, run: Run) -> Proposal:
+        """Raises an Error if the trials could not be made, or could not be undone."""
+        return self._changes.plan({trial.setting: trial.candidate for trial in run.trials})
+
+    def measure(
+        self, run: Run, proposal: Proposal, seconds: float, stopped: Callable[[], bool] = bool
+    ) -> None:
+        """Runs the trials, restores the earlier values, and then sets the ones that won."""
+        assert run.lag
+        began, reason = time.monotonic(), f"Tuning recovery. {run.lag.explanation}"
+        with setting_trial(self._changes, self._conn, self._state, proposal, reason) as switch:
+            comparison = Comparison(
+                self._replay,
+                switch.to,
+                self._server.settings,
+                self._original,
+                run.trials,
+                seconds,
+                stopped,
+                lambda trial: self._say(describe(trial)),
+            )
+            cut_short = comparison.run(self._samples)
+        run.seconds = time.monotonic() - began
+        _conclude(run, cut_short)
+        if comparison.won and not stopped() and inspect(self._conn).standby:
+            run.settings = comparison.won
+            run.change = self._changes.set(run.settings, f"Tuning recovery. {run.reason}").number
+        recoveries.save(self._state, self._server.place.cluster, run)
+
+    def _choose_trials(self, run: Run) -> None:
+        known = self._server.settings
+        self._original = _in_force(self._server)
+        seen, fixed = moves.counts(self._samples), []
+        for name in self._original:
+            if trial := moves.next_trial(name, self._original, seen, ()):
+                if outranks_files(known[name]):
+                    fixed.append(f"{name} (by {known[name].source})")
+                else:
+                    run.trials.append(trial)
+        notes = [f"ALTER SYSTEM is overridden for {', '.join(fixed)}."] if fixed else []
+        if run.trials:
+            for note in notes:
+                self._say(note)
+        else:
+            run.reason = " ".join(["The counters suggest no setting to try.", *notes])
+
+
+def describe(trial: Trial) -> str:
+    speed = f"{pairs.speedup(trial.pairs):.2f}x as fast over {len(trial.pairs)} pairs of blocks"
+    verdict = "a gain" if trial.verdict == "faster" else "no proof of a gain"
+    return f"{trial.setting} = {trial.candidate} against {trial.control}: {speed}, {verdict}."
+
+
+def _in_force(server: Server) -> dict[str, str]:
+    known = server.settings
+    return {name: known[name].shown for name in catalog("recovery") if name in known}
+
+
+def _open_trials(state: State, server: Server) -> list[str]:
+    return [
+        f"Change {change.id} ({change.summary}) has not ended, so these may be its values. If it "
+        'was interrupted, "pgservo recovery tune" restores the earlier ones.'
+        for change in system_changes.in_cluster(state, server.place.cluster)
+        if change.status == "intended" and change.place.node == server.place.node
+        if system_changes.is_trial(change)
+    ]
+
+
+def _conclude(run: Run, cut_short: str | None) -> None:
+    winners = [trial for trial in run.trials if trial.verdict == "faster"]
+    sentences = [describe(trial) for trial in winners]
+    undecided = [trial for trial in run.trials if trial.verdict == "undecided"]
+    if cut_short:
+        names = ", ".join(trial.setting for trial in undecided)
+        sentences.append(f"There is no verdict on {names}. {cut_short}")
+    sentences += [trial.note for trial in undecided if trial.note]
+    run.verdict = "faster" if winners else "undecided" if undecided else "no_gain"
+    run.reason = " ".join(sentences) or "No setting made replay measurably faster."

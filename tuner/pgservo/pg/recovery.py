@@ -1,0 +1,138 @@
+"""Looks at a standby's replay."""
+
+import time
+from typing import Any
+
+from pgservo.errors import Error
+from pgservo.pg.connection import Connection, ServerError
+from pgservo.records.recovery import Activity, Follower, Sample
+from pgservo.records.server import Server
+
+_SAMPLES = 40
+_CANCELLED_BY_REPLAY = ("40001", "40P01")
+_TRIES = 3
+
+# The replay position is read next to the clock, and before the positions that it cannot pass.
+_SAMPLE = """
+SELECT extract(epoch FROM pg_catalog.clock_timestamp())::float8,
+       pg_catalog.pg_last_wal_replay_lsn() - '0/0',
+       pg_catalog.pg_last_wal_receive_lsn() - '0/0',
+       coalesce(r.latest_end_lsn, r.receive_start_lsn) - '0/0',
+       extract(epoch FROM pg_catalog.clock_timestamp() - r.last_msg_receipt_time)::float8,
+       extract(epoch FROM pg_catalog.clock_timestamp()
+                          - pg_catalog.pg_last_xact_replay_timestamp())::float8,
+       pg_catalog.pg_is_wal_replay_paused(), s.wait_event_type, s.wait_event,
+       (SELECT wait_event_type = 'IO' FROM pg_catalog.pg_stat_get_activity(r.pid)
+        WHERE pid = r.pid),
+       pg_catalog.jsonb_strip_nulls(pg_catalog.jsonb_build_object('prefetches', p.prefetch) || {})
+FROM pg_catalog.pg_stat_get_activity(NULL) AS s
+CROSS JOIN pg_catalog.pg_stat_recovery_prefetch AS p
+LEFT JOIN pg_catalog.pg_stat_wal_receiver AS r ON r.status = 'streaming'
+WHERE s.backend_type = 'startup' AND pg_catalog.pg_is_in_recovery()
+"""
+_COUNTERS = """(
+    SELECT pg_catalog.to_jsonb(c) FROM (
+        SELECT pipelined_records, local_records, replay_wait_ms, decode_wait_ms, cache_hits,
+               cache_misses FROM pgservo.stat_recovery) AS c)"""
+
+_BY_EVENT: dict[str, Activity] = {
+    "RecoveryPause": "paused",
+    "RecoveryApplyDelay": "delayed",
+    "RecoveryConflictSnapshot": "conflict",
+    "RecoveryConflictTablespace": "conflict",
+    "RecoveryWalStream": "starved",
+    "RecoveryRetrieveRetryInterval": "starved",
+    "RestoreCommand": "archive",
+}
+_BY_TYPE: dict[str, Activity] = {"Lock": "conflict", "BufferPin": "conflict", "IO": "io"}
+
+
+class PromotedError(Error):
+    def __init__(self) -> None:
+        super().__init__("The server has been promoted, and replays no more WAL.")
+
+
+class Replay:
+    """Reads a standby. Each method raises PromotedError once it is no longer one."""
+
+    def __init__(self, conn: Connection, server: Server) -> None:
+        require_statistics(conn)
+        self._conn = conn
+        counted = server.has_rules and _has_counters(conn)
+        self._query = _SAMPLE.format(_COUNTERS if counted else "'{}'::jsonb")
+
+    def sample(self) -> Sample:
+        now, replayed, received, end, silence, age, paused, kind, event, writes, counters = (
+            self._row()
+        )
+        return Sample(
+            now,
+            int(replayed),
+            received and int(received),
+            end and int(end),
+            silence,
+            age,
+            "paused" if paused else _BY_EVENT.get(event) or _BY_TYPE.get(kind, "cpu"),
+            event or "",
+            bool(writes),
+            counters,
+        )
+
+    def watch(self, seconds: float) -> list[Sample]:
+        """Samples at even intervals. A slow connection gets fewer, but at least two."""
+        samples, deadline = [self.sample()], time.monotonic() + seconds
+        while len(samples) < 2 or time.monotonic() < deadline:
+            time.sleep(seconds / _SAMPLES)
+            samples.append(self.sample())
+        return samples
+
+    def _row(self, tries: int = _TRIES) -> tuple[Any, ...]:
+        try:
+            rows = self._conn.rows(self._query)
+        except ServerError as error:
+            if error.sqlstate in _CANCELLED_BY_REPLAY and tries > 1:
+                return self._row(tries - 1)
+            if self._conn.value("SELECT pg_catalog.pg_is_in_recovery()"):
+                raise
+            rows = []
+        if not rows:
+            raise PromotedError
+        return rows[0]
+
+
+def require_statistics(conn: Connection) -> None:
+    """Without this role the views hide what a standby is doing, and it would look idle."""
+    if grant := conn.value(
+        "SELECT pg_catalog.format('GRANT pg_read_all_stats TO %I;', current_user)"
+        " WHERE NOT pg_catalog.pg_has_role('pg_read_all_stats', 'USAGE')"
+    ):
+        raise Error(
+            "This role cannot see the state of replication.",
+            f"As a superuser, on the primary, run: {grant}",
+        )
+
+
+def followers(conn: Connection) -> list[Follower]:
+    """The standbys that stream from this primary. Subscribers and backups are left out."""
+    require_statistics(conn)
+    rows = conn.rows(
+        """
+        SELECT r.application_name, pg_catalog.host(r.client_addr), r.state,
+               (pg_catalog.pg_current_wal_flush_lsn() - r.replay_lsn)::bigint
+        FROM pg_catalog.pg_stat_replication AS r JOIN pg_catalog.pg_stat_activity AS a USING (pid)
+        WHERE a.datid IS NULL AND r.state <> 'backup' ORDER BY 1, pid
+        """
+    )
+    return [Follower(*row) for row in rows]
+
+
+def _has_counters(conn: Connection) -> bool:
+    """Version 1.0 of the extension has no such view."""
+    return bool(
+        conn.value(
+            "SELECT pg_catalog.has_schema_privilege(n.oid, 'USAGE')"
+            " AND pg_catalog.has_table_privilege(c.oid, 'SELECT')"
+            " FROM pg_catalog.pg_class AS c JOIN pg_catalog.pg_namespace AS n"
+            " ON n.oid = c.relnamespace WHERE (n.nspname, c.relname) = ('pgservo', 'stat_recovery')"
+        )
+    )
