@@ -47,3 +47,15 @@ groups:
         labels: {severity: info}
         annotations:
           summary: Rules have been switched off on this node for a day.
+      - alert: PgservoStandbyBehind
+        expr: pgservo_recovery_lag_seconds > 300 unless ignoring(cause) pgservo_recovery_cause{cause="delayed"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A standby is over five minutes behind. Run "pgservo recovery status" on it.
+      - alert: PgservoStandbyDisconnected
+        expr: pgservo_recovery_cause{cause="disconnected"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A standby has no stream from its primary. The server's log says why.

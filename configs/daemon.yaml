@@ -22,6 +22,10 @@ leave_alone:
   roles: [backup]
   applications: [pg_dump, billing]
 
+recovery:             # on a standby, in auto mode; needs -v recovery=on for grants.sql
+  tune: on
+  min_lag: 30s
+
 history: 90d
 
 metrics:

@@ -130,6 +130,15 @@ class Queries(_Section):
     """The wait after a query's first failed candidate. It doubles each time, up to a day."""
 
 
+class Recovery(_Section):
+    tune: bool = True
+    """In `auto` mode, tune a standby's replay with ALTER SYSTEM."""
+    min_lag: Annotated[Duration, _between("0", "1d")] = _written("5s")
+    """A standby that is less far behind is neither logged nor tuned."""
+    time: Annotated[Duration, _between("1s", "1h")] = _written("5min")
+    """The most time for one run of tuning."""
+
+
 class Metrics(_Section):
     enabled: bool = True
     """Serve Prometheus metrics over HTTP, with no authentication."""
@@ -166,6 +175,7 @@ class Config(_Section):
     budget: Limits = Limits()
     queries: Queries = Queries()
     leave_alone: LeaveAlone = LeaveAlone()
+    recovery: Recovery = Recovery()
     metrics: Metrics = Metrics()
     log: Log = Log()
 

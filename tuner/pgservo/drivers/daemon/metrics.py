@@ -35,6 +35,11 @@ class Metrics:
         self.proposals = self._gauge("proposals", "Proposals that are not on trial")
         self.saved = self._gauge("saved_seconds", "Time saved by rules, measured against control")
         self.rules = self._gauge("rules", "Rows of the rules table", "state")
+        self.standby = self._gauge("standby", "1 while the node replays WAL")
+        self.lag_bytes = self._gauge("recovery_lag_bytes", "WAL that is yet to be replayed")
+        self.lag_seconds = self._gauge("recovery_lag_seconds", "How far behind replay is, at most")
+        self.catch_up = self._gauge("recovery_catch_up_seconds", "Time left, at the present rates")
+        self.lag_cause = self._gauge("recovery_cause", "1 for the cause of the lag", "cause")
         self.events = Counter(
             "pgservo_events", "Logged events", ("database", "event"), registry=self.registry
         )

@@ -13,6 +13,7 @@ from pgservo.controllers.system import SystemWatch
 from pgservo.decide.statements import diff
 from pgservo.drivers.daemon.metrics import Metrics
 from pgservo.drivers.daemon.queries import Queries
+from pgservo.drivers.daemon.standby import Standby
 from pgservo.errors import Error, NoConnectionError
 from pgservo.pg import live, presence, rules, statements
 from pgservo.pg.capabilities import inspect
@@ -27,7 +28,8 @@ class Session:
     def __init__(self, target: Target, state_path: Path | None, metrics: Metrics) -> None:
         self._target, self._state_path, self._metrics = target, state_path, metrics
         self._queries = Queries(metrics)
-        self._controllers: list[Controller] = [self._queries, SystemWatch()]
+        self._standby = Standby(metrics)
+        self._controllers: list[Controller] = [self._queries, SystemWatch(), self._standby]
         self._conn: Connection | None = None
         self._snapshot: tuple[Snapshot, float] | None = None
         self._problems: list[str] = []
@@ -144,6 +146,7 @@ class Session:
 
     def _disconnect(self) -> None:
         self._queries.stop(None)
+        self._standby.stop()
         if self._conn:
             self._conn.close()
         # The next connection may reach another node, with counters of its own.

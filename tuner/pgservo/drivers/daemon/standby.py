@@ -1,0 +1,157 @@
+"""The daemon on a standby: it watches the lag, and tunes replay beside the loop."""
+
+import logging
+import math
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import get_args
+
+from pgservo.changes.ownership import NotOursError
+from pgservo.controllers.cycle import Cycle, describe_failure, say
+from pgservo.decide.recovery import moves
+from pgservo.decide.recovery.lag import diagnose, still_useful
+from pgservo.drivers.daemon.metrics import Metrics
+from pgservo.drivers.recovery import Tuner
+from pgservo.experiment.recovery import LOOK_SECONDS
+from pgservo.pg import presence, rules
+from pgservo.pg.recovery import PromotedError, Replay
+from pgservo.records.recovery import Cause, Lag, Run, Sample
+from pgservo.store import recoveries
+from pgservo.store.state import State
+
+_MOST_SAMPLES = 1000
+_RETRY_SECONDS = 60
+_LONGEST_STOP_SECONDS = 10
+
+
+class Standby:
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
+        self._earlier: list[Sample] = []
+        self._cause: Cause = "none"
+        self._job: Future[Run] | None = None
+        self._stopping = threading.Event()
+        self._retry_at = 0.0
+        self._obstacle = ""
+
+    def step(self, cycle: Cycle) -> None:
+        lag = None
+        try:
+            lag = self._look(cycle) if cycle.server.standby else None
+        except PromotedError:
+            pass
+        finally:
+            self._publish(cycle, lag)
+        allowed = lag is not None and _may_tune(cycle)
+        if not allowed:
+            self._stopping.set()
+        self._collect(cycle)
+        if lag is None:
+            self._earlier, self._cause = [], "none"
+            return
+        self._announce(cycle, lag)
+        if allowed and self._cause != "none" and not moves.objection(lag):
+            self._start_if_due(cycle)
+            cycle.problems += filter(None, [self._obstacle])
+        if self._job:
+            cycle.summary.append("tuning replay")
+
+    def stop(self) -> None:
+        """Waits for a trial to restore its settings. The next connection may reach another node."""
+        self._stopping.set()
+        wait(filter(None, [self._job]), _LONGEST_STOP_SECONDS)
+        self._earlier = []
+
+    def _look(self, cycle: Cycle) -> Lag:
+        replay, settings = Replay(cycle.conn, cycle.server), cycle.server.settings
+        samples = replay.watch(0)
+        lag = diagnose(samples, settings, self._earlier)
+        if lag.cause != "none":
+            samples += replay.watch(LOOK_SECONDS)
+            lag = diagnose(samples, settings, self._earlier)
+        self._earlier = still_useful([*self._earlier, samples[-1]])
+        if len(self._earlier) > _MOST_SAMPLES:
+            del self._earlier[1:-1:2]
+        return lag
+
+    def _publish(self, cycle: Cycle, lag: Lag | None) -> None:
+        metrics, database = self._metrics, cycle.server.place.database
+        metrics.standby.labels(database).set(cycle.server.standby)
+        gauges = (metrics.lag_bytes, metrics.lag_seconds, metrics.catch_up)
+        values = (lag.bytes, lag.seconds, lag.catch_up_seconds) if lag else (None, None, None)
+        for gauge, value in zip(gauges, values, strict=True):
+            gauge.labels(database).set(math.nan if value is None else value)
+        for cause in get_args(Cause):
+            metrics.lag_cause.labels(database, cause).set(lag is not None and cause == lag.cause)
+
+    def _announce(self, cycle: Cycle, lag: Lag) -> None:
+        slight = lag.seconds is not None and lag.seconds < cycle.config.recovery.min_lag
+        cause = "none" if slight else lag.cause
+        if cause != "none":
+            cycle.summary.append(f"the standby is behind ({cause})")
+        if cause == self._cause:
+            return
+        self._cause = cause
+        if cause == "none":
+            cycle.say("caught_up", "The standby has caught up.")
+            return
+        advise = cycle.config.mode == "advise" and not moves.objection(lag)
+        advice = ' "pgservo recovery tune" may speed it up.' if advise else ""
+        level = logging.INFO if cause == "delayed" else logging.WARNING
+        cycle.say("lag", lag.explanation + advice, level, cause=cause, bytes=lag.bytes)
+
+    def _start_if_due(self, cycle: Cycle) -> None:
+        """The history and the lock are the node's, so several databases share one run."""
+        assert cycle.state
+        if self._job or cycle.now < self._retry_at or presence.trial_holders(cycle.conn):
+            return
+        place = cycle.server.place
+        runs = [r for r in recoveries.runs(cycle.state, place.cluster) if r.node == place.node]
+        if runs:
+            since = time.time() - datetime.fromisoformat(runs[-1].at).timestamp()
+            if 0 <= since < runs[-1].seconds + moves.rest_seconds(runs):
+                return
+        self._stopping = threading.Event()
+        pool = ThreadPoolExecutor(1, "recovery")
+        self._job = pool.submit(_tune, cycle, cycle.state.path, self._stopping)
+        pool.shutdown(wait=False)
+
+    def _collect(self, cycle: Cycle) -> None:
+        if not (self._job and self._job.done()):
+            return
+        job, self._job = self._job, None
+        self._retry_at, self._obstacle = cycle.now + _RETRY_SECONDS, ""
+        try:
+            run = job.result()
+        except NotOursError as error:
+            self._obstacle = f"Replay cannot be tuned, and recovery.tune is on. {error}"
+        except Exception as error:
+            cycle.say("recovery_failed", describe_failure(error), logging.WARNING)
+        else:
+            if run.change:
+                message = f"{run.reason} To undo: pgservo system rollback {run.change}"
+                cycle.say("recovery_kept", message, settings=dict(run.settings))
+            else:
+                level = logging.INFO if run.trials else logging.DEBUG
+                cycle.say("recovery_unchanged", run.reason, level)
+
+
+def _may_tune(cycle: Cycle) -> bool:
+    config, server = cycle.config, cycle.server
+    if config.mode != "auto" or not (config.recovery.tune and cycle.in_window and cycle.state):
+        return False
+    return not (server.has_rules and rules.switched_off(cycle.conn, server))
+
+
+def _tune(cycle: Cycle, state_path: Path, stopping: threading.Event) -> Run:
+    """In its own thread, with its own sessions and its own handle on the state file."""
+    tell = partial(say, "recovery_trial", database=cycle.server.place.database)
+    with State(state_path, writable=True) as state, Tuner(cycle.target, state, tell) as tuner:
+        run = tuner.survey()
+        if run.trials:
+            tuner.measure(run, tuner.check(run), cycle.config.recovery.time, stopping.is_set)
+        return run
