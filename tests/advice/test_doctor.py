@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.support import REPO
 from tests.support.databases import Database
 
@@ -80,3 +82,48 @@ def test_a_damaged_state_file_and_a_missing_server(cli, stock_db, state_file):
     state_file.write_text("not a database, though long enough to have a header " * 4)
     assert lacking(cli.json("doctor", db=stock_db))["state file"] == "missing"
     assert "Cannot connect" in cli("doctor", code=3).stderr
+
+
+def test_an_old_extension_is_updated(cli, extension_db):
+    db = extension_db
+    db.sql("DROP EXTENSION pgservo; CREATE EXTENSION pgservo VERSION '1.0'")
+    assert "ALTER EXTENSION pgservo UPDATE;" in cli("doctor", db=db).stdout
+    follow(cli, db, "postgres")
+    assert db.value("SELECT count(*) FROM pgservo.stat_recovery") == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "name", "fix"),
+    [
+        ("1.0", "pgservo files", "pgservo server install"),
+        ("1.10", "pgservo library", "Restart the server."),
+    ],
+)
+def test_files_of_another_version(cli, extension_db, open_directory, files, name, fix):
+    """An update would fail: there is no way down, and the loaded library lacks the way up."""
+    (open_directory / "extension").mkdir()
+    (open_directory / "extension/pgservo.control").write_text(f"default_version = '{files}'")
+    env = {"PGOPTIONS": f"-c extension_control_path={open_directory}"}
+    text = cli("doctor", db=extension_db, env=env).stdout
+    assert re.search(f"{name}, for .*Version {files} is installed.*\n.*{fix}", text)
+    assert "ALTER EXTENSION" not in text
+
+
+def test_a_changed_collation_library_has_its_indexes_rebuilt(cli, new_cluster):
+    icu = ("--locale-provider=icu", "--icu-locale=de")
+    db = Database(new_cluster("stock", initdb=icu))
+    db.sql("""
+        CREATE SCHEMA app; CREATE COLLATION app."Mine" (provider = icu, locale = 'sv');
+        CREATE TABLE t (n int PRIMARY KEY, word text UNIQUE, code text COLLATE "C" UNIQUE);
+        CREATE INDEX late ON t (n) WHERE code > 'z' COLLATE app."Mine";
+        UPDATE pg_collation SET collversion = '1' WHERE collprovider = 'i';
+        UPDATE pg_database SET datcollversion = '1' WHERE datname = 'postgres'""")
+    [check] = [c for c in cli.json("doctor", db=db)["checks"] if c["name"] == "collations"]
+    assert check["sql"] == [
+        "REINDEX INDEX public.late;",
+        "REINDEX INDEX public.t_word_key;",
+        'ALTER COLLATION app."Mine" REFRESH VERSION;',
+        "ALTER DATABASE postgres REFRESH COLLATION VERSION;",
+    ]
+    db.cluster.psql("\n".join(check["sql"]))
+    assert "collations" not in lacking(cli.json("doctor", db=db))

@@ -10,3 +10,9 @@ def asset(relative: str) -> Path:
     checkout = _PACKAGE.parents[1]
     in_checkout = _PACKAGE.parent.name == "tuner"
     return (checkout if in_checkout else _PACKAGE / "_assets") / relative
+
+
+def extension_version() -> str:
+    """Of the extension that this release ships."""
+    control = asset("gucs/extension/pgservo.control").read_text("utf-8")
+    return control.partition("default_version = '")[2].partition("'")[0]

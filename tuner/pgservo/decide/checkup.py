@@ -1,18 +1,20 @@
 """Turns what a server has, and what a role may do, into checks with their fixes."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pgservo.decide.system.forms import alter, preload_sql
-from pgservo.records.checkup import Access, Check, Status
+from pgservo.records.checkup import Access, ChangedCollation, Check, Status
 from pgservo.records.server import Server
 
 _RELOAD = "SELECT pg_reload_conf();"
 _STATISTICS = "the top queries and the daemon"
 _RULES = "per-query rules and live trials"
+_INSTALL = "On the server's machine, run: pgservo server install --pg-config PATH"
 _BUILD = {
     "pg_stat_statements": "Install PostgreSQL's contrib modules on the server's machine.",
-    "pgservo": 'Install it on PostgreSQL 18; "pgservo server build --stock" builds both.',
+    "pgservo": f"It needs PostgreSQL 18. {_INSTALL}",
 }
 
 
@@ -20,6 +22,8 @@ _BUILD = {
 class Checkup:
     server: Server
     access: Access
+    shipped: str
+    """The version of the extension that comes with this pgservo."""
 
     def privileges(self) -> Iterator[Check]:
         access = self.access
@@ -54,6 +58,7 @@ class Checkup:
 
     def rules(self, paused: bool, publication: str | None) -> Iterator[Check]:
         yield from self._extension("pgservo", _RULES, self.server.preloaded)
+        yield from self._files()
         if self.server.has_rules:
             yield self._setting(Check("pgservo.enabled", _RULES), ("off",), "on")
             running = Check("not paused", _RULES)
@@ -108,18 +113,35 @@ class Checkup:
             status: Status = "optional" if name == "pgservo" else "missing"
             yield _lacking(check, "It is not installed.", status, action=_BUILD[name])
             return
+        newest, created = self.access.available[name]
+        running = self.access.library_version
+        if name == "pgservo" and running and _older(running, newest):
+            # Until then CREATE and ALTER EXTENSION fail, for want of the new functions.
+            problem = f"Version {newest} is installed, and the server still runs {running}."
+            yield replace(_lacking(check, problem), restart=True)
+            return
         yield check if loaded else self._preloaded(check)
 
         check = Check(f"{name} extension", needed_for)
-        newest, created = self.access.available[name]
         if created is None:
             yield _lacking(check, "It is not created here.", sql=(f"CREATE EXTENSION {name};",))
+        elif _older(newest, created):
+            problem = f"It is at version {created}, and only {newest} is installed."
+            yield _lacking(check, problem, action=f"Install {created} on the server's machine.")
         elif created != newest:
             problem = f"It is at version {created}, and {newest} is installed."
             yield _lacking(check, problem, sql=(f"ALTER EXTENSION {name} UPDATE;",))
         else:
             lacks = self.access.extension_grants.get(name, ())
             yield self._granted(check, "The role lacks a privilege on it.", lacks)
+
+    def _files(self) -> Iterator[Check]:
+        if "pgservo" in self.access.available:
+            check = Check("pgservo files", "the latest views and counters")
+            files, _ = self.access.available["pgservo"]
+            problem = f"Version {files} is installed, and this pgservo comes with {self.shipped}."
+            outdated = _lacking(check, problem, "optional", action=_INSTALL)
+            yield outdated if _older(files, self.shipped) else check
 
     def _preloaded(self, check: Check) -> Check:
         problem = "It is not in shared_preload_libraries."
@@ -166,6 +188,30 @@ class Checkup:
     ) -> Check:
         grants = tuple(f"GRANT {what} TO {self.access.role};" for what in lacks)
         return _lacking(check, problem, status, sql=grants) if grants else check
+
+
+def collations(changed: Sequence[ChangedCollation]) -> Check:
+    """An index that is out of order gives a plan that uses it other rows than one that does not."""
+    check = Check("collations", "the same rows from every plan")
+    if not changed:
+        return check
+    problem = "; ".join(f"{c.name} was {c.recorded}, and is now {c.actual}" for c in changed)
+    rebuild = dict.fromkeys(f"REINDEX INDEX {index};" for c in changed for index in c.indexes)
+    refresh = [
+        f"ALTER {c.name} REFRESH {'COLLATION ' * c.name.startswith('DATABASE')}VERSION;"
+        for c in changed
+    ]
+    return _lacking(
+        check,
+        f"The library that sorts text has changed: {problem}.",
+        sql=(*rebuild, *refresh),
+        action="REINDEX blocks the table's queries; it also takes CONCURRENTLY." * bool(rebuild),
+    )
+
+
+def _older(version: str, than: str) -> bool:
+    first, second = ([int(part) for part in re.findall(r"\d+", each)] for each in (version, than))
+    return first < second
 
 
 def _lacking(

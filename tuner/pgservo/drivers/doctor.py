@@ -3,12 +3,14 @@
 from contextlib import suppress
 from pathlib import Path
 
-from pgservo.decide.checkup import Checkup
+from pgservo.assets import extension_version
+from pgservo.decide.checkup import Checkup, collations
 from pgservo.errors import Error
 from pgservo.knobs import catalog
 from pgservo.pg import rules
 from pgservo.pg.access import read_access
 from pgservo.pg.capabilities import may_set
+from pgservo.pg.collations import changed_collations
 from pgservo.pg.connection import Connection, ServerError
 from pgservo.pg.system import missing_grants
 from pgservo.records.checkup import Check
@@ -21,7 +23,7 @@ def examine(conn: Connection, server: Server, state_path: Path | None) -> list[C
     if "recovery_prefetch" not in server.settings:
         old = f"It is {server.settings['server_version'].shown}."
         return [Check("version", "everything", "missing", old, action="Upgrade to 15 or later.")]
-    checkup = Checkup(server, read_access(conn, server))
+    checkup = Checkup(server, read_access(conn, server), extension_version())
     paused, publication = False, None
     if server.has_rules:
         with suppress(ServerError):  # A missing privilege has a check of its own.
@@ -33,6 +35,7 @@ def examine(conn: Connection, server: Server, state_path: Path | None) -> list[C
         *checkup.statistics(may_set(conn, "pg_stat_statements.track")),
         *checkup.rules(paused, publication),
         *checkup.extras(missing_grants(conn, [n for n in tuned if n in server.settings])),
+        collations(changed_collations(conn)),
         _state_file(state_path),
     ]
 

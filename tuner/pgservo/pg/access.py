@@ -1,7 +1,9 @@
 """Reads what the connected role may do, and which extensions the server could load."""
 
+from contextlib import suppress
+
 from pgservo.pg import live
-from pgservo.pg.connection import Connection
+from pgservo.pg.connection import Connection, ServerError
 from pgservo.pg.system import missing_grants
 from pgservo.pg.tables import MAY_VACUUM
 from pgservo.records.checkup import Access
@@ -62,7 +64,19 @@ def read_access(conn: Connection, server: Server) -> Access:
         {name: (newest, created) for name, newest, created in available},
         _preload(conn, server),
         {name: tuple(what) for name, what in grants},
+        _library_version(conn, server),
     )
+
+
+def _library_version(conn: Connection, server: Server) -> str | None:
+    if server.preloaded:
+        with suppress(ServerError):
+            version: str | None = conn.value(
+                "SELECT version FROM pg_catalog.pg_get_loaded_modules()"
+                " WHERE module_name = 'pgservo'"
+            )
+            return version
+    return None
 
 
 def _preload(conn: Connection, server: Server) -> str | None:

@@ -22,6 +22,17 @@ class Check:
 
 
 @dataclass(frozen=True)
+class ChangedCollation:
+    """Its library is no longer the one that ordered its indexes. Names are quoted for SQL."""
+
+    name: str
+    """`COLLATION name`, or `DATABASE name` for the default."""
+    recorded: str
+    actual: str
+    indexes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Access:
     """What the connected role may do. Names are quoted for SQL."""
 
@@ -40,3 +51,5 @@ class Access:
     """`shared_preload_libraries` as the next start will see it; None if the role may not see it."""
     extension_grants: Mapping[str, tuple[str, ...]]
     """By extension: what it lacks, as `PRIVILEGE ON OBJECT`."""
+    library_version: str | None
+    """Of the pgservo library that the server has loaded, if the role may ask."""

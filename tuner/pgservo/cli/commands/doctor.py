@@ -57,6 +57,6 @@ def _print_check(check: Check) -> None:
         print(f"ok        {check.name}")
         return
     print(f"{check.status:<9} {check.name}, for {check.needed_for}. {check.problem}".rstrip())
-    restart = "Then restart the server." if check.restart else ""
-    for line in filter(None, (*check.sql, check.action, restart)):
+    restart = "Then restart the server." if check.sql or check.action else "Restart the server."
+    for line in filter(None, (*check.sql, check.action, restart * check.restart)):
         print(f"            {line}")
