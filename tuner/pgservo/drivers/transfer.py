@@ -22,6 +22,9 @@ from pgservo.store.state import State, default_path
 
 Warn = Callable[[str], None]
 
+STATEMENTS = "statement"
+"""The shelf of swept statements, without their values, by query id."""
+
 _IMPORTED = "Imported, and not proved on this server."
 _PLANNABLE = ("SelectStmt", "InsertStmt", "UpdateStmt", "DeleteStmt", "MergeStmt")
 
@@ -36,7 +39,7 @@ class Import:
 def remember_statement(state: State, place: Place, queryid: int, sql: str) -> None:
     """For a later export: pg_stat_statements may never have seen a query that was swept."""
     if text := without_values(sql):
-        Shelf(state, place, "statement", str).put(queryid, text)
+        Shelf(state, place, STATEMENTS, str).put(queryid, text)
 
 
 def export_rules(target: Target, state_path: Path | None, warn: Warn) -> RulesFile:
@@ -45,7 +48,7 @@ def export_rules(target: Target, state_path: Path | None, warn: Warn) -> RulesFi
         rules.require(conn, server)
         in_force = [rule for rule in rules.read_all(conn) if rule.in_force]
         texts = _remembered(state_path or default_path(), server.place)
-        texts |= _counted(conn, [rule.queryid for rule in in_force])
+        texts |= counted_texts(conn, [rule.queryid for rule in in_force])
         exported = []
         for rule in in_force:
             if text := texts.get(rule.queryid):
@@ -72,7 +75,7 @@ def plan_import(target: Target, document: RulesFile, warn: Warn) -> list[Import]
         changes = RuleChanges(conn, server.place, None)
         for entry in document.rules:
             try:
-                for queryid in _ids(conn, replayer, entry):
+                for queryid in ids_here(conn, replayer, entry):
                     rule = rules.as_written(conn, _imported(queryid, entry))
                     if not _same(planned.get(queryid, Import(rule, None)).rule, rule):
                         raise InputError("Here it has the same id as an earlier rule in the file.")
@@ -104,10 +107,10 @@ def _remembered(path: Path, place: Place) -> dict[int, str]:
     if not path.exists():
         return {}
     with State(path) as state:
-        return {int(q): text for q, text in Shelf(state, place, "statement", str).all().items()}
+        return {int(q): text for q, text in Shelf(state, place, STATEMENTS, str).all().items()}
 
 
-def _counted(conn: Connection, queryids: Sequence[int] | None) -> dict[int, str]:
+def counted_texts(conn: Connection, queryids: Sequence[int] | None) -> dict[int, str]:
     """Texts from pg_stat_statements, which can leave constants in. None asks for all."""
     found = {}
     with suppress(Error):
@@ -115,7 +118,7 @@ def _counted(conn: Connection, queryids: Sequence[int] | None) -> dict[int, str]
     return {queryid: text for queryid, raw in found.items() if (text := without_values(raw))}
 
 
-def _session(conn: Connection, relations: Sequence[str] | None) -> Settings:
+def session_for(conn: Connection, relations: Sequence[str] | None) -> Settings:
     """The application's search_path is unknown, but it leads to the rule's relations."""
     return {"search_path": capabilities.path_to(conn, relations or ())}
 
@@ -123,14 +126,14 @@ def _session(conn: Connection, relations: Sequence[str] | None) -> Settings:
 def _exported(
     conn: Connection, replayer: Replayer, rule: Rule, text: str, warn: Warn
 ) -> ExportedRule:
-    found = find_specimen(replayer, text, rule.queryid, _session(conn, rule.relations))
+    found = find_specimen(replayer, text, rule.queryid, session_for(conn, rule.relations))
     if found is None:
         warn(
             f"Rule {rule.queryid} has no specimen, as this role could plan none with its id. "
             "Import it where the application has already run the query."
         )
     return ExportedRule(
-        name=str(rule.evidence.get("name", rule.queryid)),
+        name=rule.name,
         state="pinned" if rule.state is RuleState.PINNED else "kept",
         statement=text,
         specimen=found and Specimen(sql=found[0], types=capabilities.type_names(conn, found[1])),
@@ -141,17 +144,17 @@ def _exported(
     )
 
 
-def _ids(conn: Connection, replayer: Replayer, entry: ExportedRule) -> list[int]:
+def ids_here(conn: Connection, replayer: Replayer, entry: ExportedRule) -> list[int]:
     if specimen := entry.specimen:
         if (found := examine(specimen.sql)).kind not in _PLANNABLE:
             raise InputError(f"Its specimen is not one query: {found.refusal}.")
         types = capabilities.type_oids(conn, specimen.types)
         try:
-            return [query_id(replayer, specimen.sql, types, _session(conn, entry.relations))]
+            return [query_id(replayer, specimen.sql, types, session_for(conn, entry.relations))]
         except ServerError as error:
             raise InputError(f"Its query cannot be planned here: {error.cause}.") from error
     wanted = without_values(entry.statement)
-    if ids := [queryid for queryid, text in _counted(conn, None).items() if text == wanted]:
+    if ids := [queryid for queryid, text in counted_texts(conn, None).items() if text == wanted]:
         return ids
     raise InputError(
         "It has no specimen, and pg_stat_statements here has not seen its statement.",

@@ -33,7 +33,7 @@ def revertible(rules: Sequence[Rule], wanted: Sequence[str] | None) -> list[Rule
     """The rules that these ids or query names pick out (None for all), and that can be reverted."""
 
     def names(rule: Rule) -> set[str]:
-        return {str(rule.queryid), str(rule.evidence.get("name", rule.queryid))}
+        return {str(rule.queryid), rule.name}
 
     for name in wanted or ():
         if not any(name in names(rule) for rule in rules):

@@ -131,16 +131,23 @@ def relation_oids(conn: Connection, rule: Rule) -> list[int] | None:
     return [oid for (oid,) in rows]
 
 
+def check_settings(
+    conn: Connection, settings: Mapping[str, str], execute_settings: Mapping[str, str]
+) -> None:
+    """Raises ServerError if this server could not apply them."""
+    conn.rows(
+        "SELECT pgservo._check_settings(%s::jsonb, %s::jsonb)",
+        (json.dumps(dict(settings)), json.dumps(dict(execute_settings))),
+    )
+
+
 def as_written(conn: Connection, rule: Rule) -> Rule:
     """The rule as the table would hold it. Raises ServerError if the server would refuse it."""
     settings, execute = (
         {name.lower(): value for name, value in each.items()}
         for each in (rule.settings, rule.execute_settings)
     )
-    conn.rows(
-        "SELECT pgservo._check_settings(%s::jsonb, %s::jsonb)",
-        (json.dumps(settings), json.dumps(execute)),
-    )
+    check_settings(conn, settings, execute)
     names = conn.rows(
         "SELECT (pg_catalog.pg_identify_object('pg_catalog.pg_class'::regclass, r, 0)).identity"
         " FROM pg_catalog.unnest(%s::text[]::regclass[]) AS r ORDER BY 1",

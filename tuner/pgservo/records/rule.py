@@ -30,6 +30,10 @@ class Rule:
     last_matched: str | None = field(default=None, compare=False)
 
     @property
+    def name(self) -> str:
+        return str(self.evidence.get("name", self.queryid))
+
+    @property
     def all_settings(self) -> dict[str, str]:
         return {**self.settings, **self.execute_settings}
 

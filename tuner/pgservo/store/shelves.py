@@ -64,3 +64,12 @@ class Shelf(Generic[T]):
             "DELETE FROM shelves WHERE (cluster, database, topic, name) = (?, ?, ?, ?)",
             (*self._key, str(name)),
         )
+
+
+def anywhere(state: State, topic: str, kind: type[T]) -> dict[str, T]:
+    """One topic, over every cluster and database."""
+    found: dict[str, T] = {}
+    places = "SELECT DISTINCT cluster, database FROM shelves WHERE topic = ?"
+    for cluster, database in state.rows(places, (topic,)):
+        found |= Shelf(state, Place(cluster, "", database), topic, kind).all()
+    return found

@@ -56,6 +56,47 @@ def list_rules(
         )
 
 
+@app.command()
+def check(
+    file: Annotated[
+        Path | None, typer.Argument(help='From "pgservo rules export", made while they matched.')
+    ] = None,
+    dbname: options.Dbname = None,
+    host: options.Host = None,
+    port: options.Port = None,
+    username: options.Username = None,
+    state: options.State = None,
+    json: options.Json = False,
+) -> None:
+    """Say which rules no longer match, as after a restore or a move to another server.
+
+    It changes nothing. Statements are planned, and never run.
+    """
+    from pgservo.drivers.matching import check_rules
+    from pgservo.pg.connection import Target
+    from pgservo.readers.rules_file import RulesFile
+    from pgservo.readers.yaml_file import read_yaml
+
+    export = read_yaml(file, RulesFile) if file else None
+    found = check_rules(Target.from_options(dbname, host, port, username), state, export)
+    rows = [(str(each.rule.queryid), each.rule.name, each.verdict, each.reason) for each in found]
+    if json:
+        keys = ("queryid", "name", "verdict", "reason")
+        output.print_json(rules=[dict(zip(keys, row, strict=True)) for row in rows])
+    elif not rows:
+        print("This database has no rules in force.")
+    else:
+        output.print_table(("Query id", "Name", "Verdict", "Why"), rows)
+    verdicts = {each.verdict for each in found}
+    if verdicts & {"doubtful", "unknown"}:
+        output.note("To settle the open cases, ask again once the application has run.")
+    if "no_match" in verdicts:
+        output.note(
+            '"pgservo revert ID" retires a rule that cannot match. "pgservo rules import" or a '
+            "new sweep gives its statement another."
+        )
+
+
 @app.command(context_settings=options.TAKES_QUERY_IDS)
 def approve(
     query: Annotated[str, typer.Argument(help='A query id from "pgservo status".')],

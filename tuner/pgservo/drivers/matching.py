@@ -1,0 +1,95 @@
+"""Says which rules can still act. A restore changes the ids of some statements, and not others."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pgservo.drivers.transfer import STATEMENTS, counted_texts, ids_here, session_for
+from pgservo.errors import InputError
+from pgservo.experiment.specimen import find_specimen
+from pgservo.pg import capabilities, rules
+from pgservo.pg.connection import Connection, ServerError, Target, connect
+from pgservo.pg.replay import Replayer
+from pgservo.readers.rules_file import RulesFile
+from pgservo.records.rule import Rule
+from pgservo.store.shelves import anywhere
+from pgservo.store.state import existing_state
+
+Verdict = Literal["matches", "no_match", "doubtful", "unknown"]
+
+_DROPPED = """
+SELECT queryid FROM pgservo.rules, pg_catalog.unnest(relations) AS r
+WHERE NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = r)
+"""
+
+
+@dataclass(frozen=True)
+class Match:
+    rule: Rule
+    verdict: Verdict
+    reason: str
+
+
+def check_rules(target: Target, state_path: Path | None, export: RulesFile | None) -> list[Match]:
+    """For each rule in force. Statements are planned, and never run."""
+    with existing_state(state_path) as state:
+        # A restored database has a new identity, so its history is filed under the old one.
+        remembered = anywhere(state, STATEMENTS, str) if state else {}
+    with connect(target) as conn, Replayer(target) as replayer:
+        rules.require(conn, capabilities.inspect(conn), "_check_settings")
+        judge = _Judge(conn, replayer, remembered, export)
+        return [Match(r, *judge.verdict(r)) for r in rules.read_all(conn) if r.in_force]
+
+
+class _Judge:
+    def __init__(
+        self,
+        conn: Connection,
+        replayer: Replayer,
+        remembered: Mapping[str, str],
+        export: RulesFile | None,
+    ) -> None:
+        self._conn, self._replayer, self._remembered = conn, replayer, remembered
+        self._dropped = {queryid for (queryid,) in conn.rows(_DROPPED)}
+        self._counted = counted_texts(conn, None)
+        self._exported: dict[str, list[int]] = {}
+        for entry in export.rules if export else ():
+            with suppress(InputError, ServerError):
+                ids = ids_here(conn, replayer, entry)
+                self._exported.setdefault(entry.name, []).extend(ids)
+
+    def verdict(self, rule: Rule) -> tuple[Verdict, str]:
+        if rule.queryid in self._dropped:
+            return "no_match", "A relation that it was proved on has been dropped."
+        try:
+            rules.check_settings(self._conn, rule.settings, rule.execute_settings)
+        except ServerError as error:
+            return "no_match", f"This server cannot apply it: {error.cause}."
+        if ids := self._exported.get(rule.name):
+            return _by_ids(rule, ids)
+        if rule.last_matched:
+            return "matches", f"It last matched at {rule.last_matched}."
+        if rule.queryid in self._counted:
+            return "matches", "pg_stat_statements has seen its id here."
+        return self._by_text(rule)
+
+    def _by_text(self, rule: Rule) -> tuple[Verdict, str]:
+        if not (text := self._remembered.get(str(rule.queryid))):
+            return (
+                "unknown",
+                "It has not matched since the server started, and its text is unknown.",
+            )
+        session = session_for(self._conn, rule.relations)
+        if find_specimen(self._replayer, text, rule.queryid, session):
+            return _by_ids(rule, [rule.queryid])
+        if ids := [queryid for queryid, counted in self._counted.items() if counted == text]:
+            return _by_ids(rule, ids)
+        return "doubtful", "With the values and types that were tried, its text has other ids here."
+
+
+def _by_ids(rule: Rule, ids: list[int]) -> tuple[Verdict, str]:
+    if rule.queryid in ids:
+        return "matches", "Its statement has this id here."
+    return "no_match", f"Its statement now has the id {' or '.join(map(str, ids))}."
