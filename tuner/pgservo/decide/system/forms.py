@@ -45,9 +45,17 @@ def alter(what: str, name: str, value: str | None) -> str:
 
 
 def preload_sql(name: str, current: str, wanted: str) -> str:
-    """Adds to a list of libraries. One literal holding `a,b` would be stored as one file name."""
-    listed = csv.reader([current, *wanted.replace("'", "").splitlines()], skipinitialspace=True)
-    libraries = dict.fromkeys(entry.strip() for row in listed for entry in row if entry.strip())
+    """Adds to a list of libraries."""
+    return libraries_sql(name, libraries_in(current, *wanted.replace("'", "").splitlines()))
+
+
+def libraries_in(*lists: str) -> list[str]:
+    listed = csv.reader(lists, skipinitialspace=True)
+    return list(dict.fromkeys(entry.strip() for row in listed for entry in row if entry.strip()))
+
+
+def libraries_sql(name: str, libraries: list[str]) -> str:
+    """One literal holding `a,b` would be stored as one file name."""
     return f"ALTER SYSTEM SET {name} = {','.join(map(_literal, libraries))};"
 
 

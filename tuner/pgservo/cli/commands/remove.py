@@ -1,0 +1,62 @@
+"""`pgservo remove`."""
+
+from contextlib import nullcontext
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from pgservo.cli import options, output
+
+app = typer.Typer()
+
+
+@app.command()
+def remove(
+    keep_settings: Annotated[
+        bool,
+        typer.Option(
+            "--keep-settings", help="Leave the values given to PostgreSQL's own settings."
+        ),
+    ] = False,
+    dbname: options.Dbname = None,
+    host: options.Host = None,
+    port: options.Port = None,
+    username: options.Username = None,
+    state: options.State = None,
+    json: options.Json = False,
+    dry_run: options.DryRun = False,
+    yes: options.Yes = False,
+) -> None:
+    """Take pgservo out of a server, in every database.
+
+    Rolls back its ALTER SYSTEM changes, drops the extension with its rules, and removes its
+    settings, pause file and preload entry. It needs a superuser, and never restarts the server.
+    """
+    from pgservo.drivers.remove import Remover
+    from pgservo.pg.connection import Target
+    from pgservo.store.state import default_path, existing_state
+
+    target = Target.from_options(dbname, host, port, username)
+    with nullcontext() if keep_settings else existing_state(state) as opened:
+        if not opened and not keep_settings:
+            output.note(
+                f"There is no state file {state or default_path()}, so no ALTER SYSTEM change is "
+                "known. If pgservo made any, name its file with --state."
+            )
+        remover = Remover(target, opened, output.note)
+        removal = remover.plan()
+        for step in removal.steps:
+            output.note("\n    ".join((step.what, *step.sql)))
+        question = 'Only a dump or "pgservo rules export" brings the rules back. Remove?'
+        if changed := bool(removal.steps) and not dry_run and output.consent(question, yes):
+            removal.by_hand = remover.carry_out()
+    if json:
+        output.print_json(**asdict(removal), changed=changed)
+        return
+    if not removal.steps and not removal.by_hand:
+        print("Nothing of pgservo is left in this server.")
+    else:
+        print("Removed." if changed else "Nothing was changed.")
+    if removal.by_hand:
+        print("\n  ".join(("Left for you to do:", *removal.by_hand)))

@@ -1,0 +1,111 @@
+"""Takes pgservo out of a node. Each step is found afresh, so a second run finishes a first."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pgservo.changes.ownership import NotOursError, require_ours
+from pgservo.changes.settings import SettingChanges
+from pgservo.decide.removal import plan_removal
+from pgservo.errors import Error, NoConnectionError, UnsafeError
+from pgservo.pg import presence, system, traces
+from pgservo.pg.connection import Connection, ServerError, Target
+from pgservo.records.change import Change
+from pgservo.records.removal import DatabaseTraces, Removal, Step
+from pgservo.records.system import Configuration
+from pgservo.store import system_changes
+from pgservo.store.state import State
+
+_DEPENDENT_OBJECTS = "2BP01"
+
+
+@dataclass(frozen=True)
+class Remover:
+    target: Target
+    state: State | None
+    """With none, no server-wide change is rolled back."""
+    say: Callable[[str], None]
+
+    def plan(self) -> Removal:
+        rollbacks, removal = self._survey()
+        removal.steps[:0] = [Step(f"Roll back change {c.id} ({c.summary})") for c in rollbacks]
+        return removal
+
+    def carry_out(self) -> list[str]:
+        """Returns what is left to do by hand."""
+        if self.state:
+            changes = SettingChanges(self.target, self.state, self.say)
+            changes.reconcile()
+            for change in self._survey()[0]:
+                self._roll_back(changes, change.id)
+        # Only now: a rollback can bring back an earlier value of one of our own settings.
+        removal = self._survey()[1]
+        for step in removal.steps:
+            self._take(step)
+        return removal.by_hand
+
+    def _survey(self) -> tuple[list[Change], Removal]:
+        with traces.enter(self.target, None) as conn:
+            if conn.value("SELECT current_setting('is_superuser')") != "on":
+                raise Error("Removing pgservo needs a superuser.", "Name one with -U.")
+            config = system.read_configuration(conn)
+            not_ours, node = _not_ours(conn, config), traces.on_node(conn)
+            names = traces.databases(conn)
+        found, closed = [], []
+        for name in names:
+            try:
+                found.append(self._look_in(name))
+            except NoConnectionError as error:
+                closed.append(f'Open database "{name}", and run this again. {error.cause}')
+        removal = plan_removal(config, node, found, not_ours)
+        removal.by_hand[:0] = closed
+        made = system_changes.on_node(self.state, config) if self.state else []
+        rollbacks = system_changes.standing(made)[::-1]
+        if not_ours:
+            removal.by_hand[:0] = [
+                f"Undo change {c.id} ({c.summary}). {not_ours}" for c in rollbacks
+            ]
+        return [] if not_ours else rollbacks, removal
+
+    def _look_in(self, database: str) -> DatabaseTraces:
+        with traces.enter(self.target, database) as conn:
+            if pid := presence.holder(conn):
+                raise UnsafeError(
+                    f'A pgservo daemon is running in database "{database}": server process {pid}.',
+                    "Stop it first.",
+                )
+            return traces.in_database(conn, database)
+
+    def _roll_back(self, changes: SettingChanges, number: int) -> None:
+        try:
+            proposal = changes.plan_rollback(number, keep_edits=True)
+        except UnsafeError as error:
+            raise UnsafeError(
+                f"Change {number} cannot be rolled back. {error.cause}",
+                f'"pgservo system rollback {number}" says how to go on. Or add --keep-settings.',
+            ) from None
+        for warning in proposal.warnings:
+            self.say(f"Warning: {warning}")
+        for outcome in changes.make(proposal, "pgservo is being removed.").outcomes:
+            self.say(f"{outcome.name}: {outcome}")
+
+    def _take(self, step: Step) -> None:
+        with traces.enter(self.target, step.database) as conn:
+            try:
+                for statement in step.sql:
+                    conn.rows(statement)
+            except ServerError as error:
+                fix = "Put that right"
+                if error.sqlstate == _DEPENDENT_OBJECTS:
+                    fix = "In psql the statement names those objects. Drop or change them"
+                raise Error(
+                    f"This step failed: {step.what}. {statement} gave: {error.cause}.",
+                    f"{fix}, and run the command again; the steps before this one are done.",
+                ) from None
+
+
+def _not_ours(conn: Connection, config: Configuration) -> str | None:
+    try:
+        require_ours(conn, config.server, {})
+    except NotOursError as error:
+        return error.cause
+    return None
