@@ -62,11 +62,13 @@ def extension_sources(directory: Path) -> dict[str, bytes]:
     }
 
 
-def install_extension(sources: Mapping[str, bytes], pg_config: Path, scratch: Path) -> None:
+def install_extension(
+    sources: Mapping[str, bytes], pg_config: Path, scratch: Path, variables: Sequence[str] = ()
+) -> None:
     for name, content in sources.items():
         (scratch / name).parent.mkdir(parents=True, exist_ok=True)
         (scratch / name).write_bytes(content)
-    options = ["install", f"PG_CONFIG={pg_config}"]
+    options = ["install", f"PG_CONFIG={pg_config}", *variables]
     _make("Compiling the extension", scratch, options, lambda line: None)
 
 

@@ -32,9 +32,13 @@ def _program(name: str) -> Requirement:
     return Requirement(name, name, name, (name,))
 
 
-def _header(name: str, debian: str, fedora: str, header: str) -> Requirement:
-    compiler = shlex.split(f"{os.environ.get('CC') or 'cc'} {os.environ.get('CPPFLAGS', '')}")
+def _header(name: str, debian: str, fedora: str, header: str, cc: str = "") -> Requirement:
+    compiler = shlex.split(f"{cc or os.environ.get('CC') or 'cc'} {os.environ.get('CPPFLAGS', '')}")
     return Requirement(name, debian, fedora, (*compiler, "-E", "-"), f"#include <{header}>\n")
+
+
+def _compiler(cc: str = "") -> Requirement:
+    return _header("a C compiler", "build-essential", "gcc", "stdio.h", cc)
 
 
 def _library(name: str, debian: str, fedora: str, module: str) -> Requirement:
@@ -45,7 +49,7 @@ def requirements(*, tap: bool) -> list[Requirement]:
     """`tap` adds what PostgreSQL's Perl test suites use."""
     ipc_run = ("perl", "-MIPC::Run", "-e1")
     return [
-        _header("a C compiler", "build-essential", "gcc", "stdio.h"),
+        _compiler(),
         *map(_program, ("make", "patch", "tar", "bzip2", "bison", "flex", "pkg-config")),
         Requirement("perl", "perl", "perl", ("perl", "-MFindBin", "-e1")),
         _header("readline", "libreadline-dev", "readline-devel", "readline/rlconf.h"),
@@ -60,9 +64,18 @@ def requirements(*, tap: bool) -> list[Requirement]:
 
 
 def check_toolchain(*, tap: bool) -> None:
-    if missing := [each for each in requirements(tap=tap) if not each.met()]:
+    _check("PostgreSQL", requirements(tap=tap))
+
+
+def check_compiler(cc: str) -> None:
+    """The extension alone needs no more than this."""
+    _check("the extension", [_compiler(cc), _program("make")])
+
+
+def _check(what: str, needed: list[Requirement]) -> None:
+    if missing := [each for each in needed if not each.met()]:
         raise Error(
-            f"Building PostgreSQL needs {', '.join(each.name for each in missing)}.",
+            f"Building {what} needs {', '.join(each.name for each in missing)}.",
             f"Debian, Ubuntu: apt-get install {' '.join(each.debian for each in missing)}\n"
             f"Fedora, RHEL: dnf install {' '.join(each.fedora for each in missing)}",
         )

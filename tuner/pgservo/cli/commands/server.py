@@ -1,19 +1,24 @@
-"""`pgservo server`: build PostgreSQL with the patches and the extension."""
+"""`pgservo server`: build PostgreSQL, or add the extension to one that exists."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from pgservo.cli.options import Json
-from pgservo.cli.output import note, print_json
+from pgservo.cli.options import DryRun, Json, Yes
+from pgservo.cli.output import consent, note, print_json
 from pgservo.cli.signals import stop_as_on_ctrl_c
 
-app = typer.Typer(name="server", help="Build a PostgreSQL server.", no_args_is_help=True)
+app = typer.Typer(
+    name="server", help="Build a server, or install the extension in one.", no_args_is_help=True
+)
 
 Tarball = Annotated[
     Path | None,
     typer.Option(envvar="PGSERVO_TARBALL", help="PostgreSQL's source, in place of a download."),
+]
+PgConfig = Annotated[
+    str, typer.Option(metavar="PATH", help="The pg_config program of the server's installation.")
 ]
 
 
@@ -35,3 +40,57 @@ def build(
         print_json(prefix=str(prefix), patched=not stock, assertions=assertions)
     else:
         print(prefix)
+
+
+@app.command()
+def install(
+    pg_config: PgConfig = "pg_config", json: Json = False, dry_run: DryRun = False, yes: Yes = False
+) -> None:
+    """Compile the extension, and install its files in an existing PostgreSQL 18.
+
+    It connects to no server, and changes no configuration.
+    """
+    from pgservo.server import existing
+
+    stop_as_on_ctrl_c()
+    target = existing.Installation.ask(pg_config)
+    existing.check_install(target)
+    files, upgrade = target.files_to_install(), target.library.exists()
+    if done := _agreed(f"Install in {target.version}", files, dry_run, yes):
+        note("Compiling the extension")
+        existing.install(target)
+    restart = " A running server keeps the earlier library until it is restarted." * upgrade
+    outcome = f'Installed.{restart} "pgservo doctor" gives the next steps for each database.'
+    _report(files, outcome if done else None, json)
+
+
+@app.command()
+def uninstall(
+    pg_config: PgConfig = "pg_config", json: Json = False, dry_run: DryRun = False, yes: Yes = False
+) -> None:
+    """Delete the extension's files from a PostgreSQL installation.
+
+    Run "pgservo remove" on each of its servers first: one that still preloads the library
+    will not start.
+    """
+    from pgservo.server import existing
+
+    target = existing.Installation.ask(pg_config)
+    existing.check_uninstall(target)
+    if not (files := target.files_installed()):
+        note(f"The extension is not installed in {target.libraries}.")
+    if done := bool(files) and _agreed(f"Delete from {target.version}", files, dry_run, yes):
+        existing.uninstall(target)
+    _report(files, "Uninstalled." if done else None, json)
+
+
+def _agreed(action: str, files: list[Path], dry_run: bool, yes: bool) -> bool:
+    note("\n  ".join([f"{action}:", *map(str, files)]))
+    return not dry_run and consent("Go ahead?", yes)
+
+
+def _report(files: list[Path], outcome: str | None, json: bool) -> None:
+    if json:
+        print_json(files=list(map(str, files)), changed=outcome is not None)
+    else:
+        print(outcome or "Nothing was changed.")
