@@ -47,16 +47,14 @@ def test_what_holds_replay_up_is_named_and_an_idle_primary_is_not_lag(primary, n
         standby.wait_for(primary, "receive")
 
     level()  # Nothing has been streamed yet.
-    write("INSERT INTO t VALUES (0)")
-    level()
 
     standby.sql("SELECT pg_wal_replay_pause()")
+    wait_until(lambda: standby.value("SELECT pg_get_wal_replay_pause_state()") == "paused")
     write("INSERT INTO t VALUES (0)")
-    least = primary.position() - standby.position()
+    least = standby.value("SELECT pg_last_wal_receive_lsn() - pg_last_wal_replay_lsn()")
     lag = held_up(standby, "paused", "pg_wal_replay_resume()")
-    assert 0 < lag.backlog_bytes <= lag.bytes <= primary.position() - standby.position()
-    assert lag.bytes > least - 1000
-    assert lag.seconds > 0
+    assert 0 < least <= lag.backlog_bytes <= lag.bytes <= primary.position() - standby.position()
+    assert lag.seconds > 0  # Though it has yet to replay a commit.
     standby.sql("SELECT pg_wal_replay_resume()")
     level()
 

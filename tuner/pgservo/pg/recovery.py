@@ -20,16 +20,19 @@ SELECT extract(epoch FROM pg_catalog.clock_timestamp())::float8,
        coalesce(r.latest_end_lsn, r.receive_start_lsn) - '0/0',
        extract(epoch FROM pg_catalog.clock_timestamp() - r.last_msg_receipt_time)::float8,
        extract(epoch FROM pg_catalog.clock_timestamp()
-                          - pg_catalog.pg_last_xact_replay_timestamp())::float8,
+           - coalesce(pg_catalog.pg_last_xact_replay_timestamp(), {checkpoint}))::float8,
        pg_catalog.pg_is_wal_replay_paused(), s.wait_event_type, s.wait_event,
        (SELECT wait_event_type = 'IO' FROM pg_catalog.pg_stat_get_activity(r.pid)
         WHERE pid = r.pid),
-       pg_catalog.jsonb_strip_nulls(pg_catalog.jsonb_build_object('prefetches', p.prefetch) || {})
+       pg_catalog.jsonb_strip_nulls(pg_catalog.jsonb_build_object('prefetches', p.prefetch)
+                                    || {counters})
 FROM pg_catalog.pg_stat_get_activity(NULL) AS s
 CROSS JOIN pg_catalog.pg_stat_recovery_prefetch AS p
 LEFT JOIN pg_catalog.pg_stat_wal_receiver AS r ON r.status = 'streaming'
 WHERE s.backend_type = 'startup' AND pg_catalog.pg_is_in_recovery()
 """
+# Until it has replayed a commit, a standby is at least as recent as the checkpoint it started from.
+_CHECKPOINT = "(pg_catalog.pg_control_checkpoint()).checkpoint_time"
 _COUNTERS = """(
     SELECT pg_catalog.to_jsonb(c) FROM (
         SELECT pipelined_records, local_records, replay_wait_ms, decode_wait_ms, cache_hits,
@@ -59,7 +62,14 @@ class Replay:
         require_statistics(conn)
         self._conn = conn
         counted = server.has_rules and _has_counters(conn)
-        self._query = _SAMPLE.format(_COUNTERS if counted else "'{}'::jsonb")
+        dated = conn.value(
+            "SELECT pg_catalog.has_function_privilege("
+            "'pg_catalog.pg_control_checkpoint()', 'EXECUTE')"
+        )
+        self._query = _SAMPLE.format(
+            counters=_COUNTERS if counted else "'{}'::jsonb",
+            checkpoint=_CHECKPOINT if dated else "NULL",
+        )
 
     def sample(self) -> Sample:
         now, replayed, received, end, silence, age, paused, kind, event, writes, counters = (

@@ -25,7 +25,7 @@ class Sample:
     silence: float | None
     """Seconds since that message."""
     commit_age: float | None
-    """Of the last transaction that was replayed."""
+    """Of the last commit that was replayed, or failing that of the last checkpoint."""
     activity: Activity
     wait_event: str
     receiver_writes: bool
