@@ -165,4 +165,4 @@ knobs:
     scope: recovery
     stage: execute
     values: [16, 64, 256]
-    effect: sets how many of those reads may be under way
+    effect: sets how many blocks may be asked for at once

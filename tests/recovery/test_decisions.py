@@ -111,8 +111,9 @@ def test_the_counters_choose_the_trials():
     assert tried(PATCHED).keys() == {DEPTH, CACHE}
     assert tried(STOCK) == {PREFETCH: "off"}
     assert tried(STOCK, io=8, prefetches=50) == {READS: "64"}
+    assert tried(STOCK, io=4, prefetches=50) == {PREFETCH: "off", READS: "64"}
     assert tried(STOCK, io=8) == {}
-    assert tried(STOCK | {PREFETCH: "off"}, io=8) == {PREFETCH: "try"}
+    assert tried(STOCK | {PREFETCH: "off"}, io=8, prefetches=50) == {PREFETCH: "try"}
 
     on = PATCHED | {DEPTH: "4MB", CACHE: "on"}
     assert tried(on, decode_wait_ms=700) == {DEPTH: "0", CACHE: "off"}

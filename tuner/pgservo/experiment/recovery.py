@@ -71,6 +71,9 @@ class Comparison:
 
     def _step(self, trial: Trial) -> list[Trial]:
         """Runs one pair, and returns what is next for this setting."""
+        if moves.is_moot(trial.setting, self.won):
+            trial.note = f"{trial.setting} was dropped, as it no longer has an effect on replay."
+            return []
         try:
             self._pair(trial)
         except _NoHelperError:

@@ -14,6 +14,7 @@ PREFETCH = "recovery_prefetch"
 READS = "maintenance_io_concurrency"
 
 _NOTABLE_WAIT = 0.02
+_NOTABLE_IO = 0.25
 _SHORTEST_REST, _LONGEST_REST = 60, 86_400
 
 Counts = Mapping[str, float]
@@ -48,6 +49,11 @@ def next_trial(
         if value not in tried:
             return Trial(name, in_force[name], value, f"It {knob.effect}. {evidence}")
     return None
+
+
+def is_moot(name: str, in_force: Mapping[str, str]) -> bool:
+    """Whether another setting has taken away this one's effect on replay."""
+    return name == READS and in_force.get(PREFETCH) == "off"
 
 
 def rest_seconds(runs: Sequence[Run]) -> float:
@@ -96,7 +102,7 @@ def _prefetches(in_force: Mapping[str, str], seen: Counts) -> _Options:
 def _reads(in_force: Mapping[str, str], seen: Counts) -> _Options:
     io = _share(seen, "io", "samples")
     at_work = seen.get("prefetches") or in_force[READS] == "0"
-    if io > IO_BOUND and at_work and in_force.get(PREFETCH) != "off":
+    if io > _NOTABLE_IO and at_work and not is_moot(READS, in_force):
         # A step of less than double would be lost in the noise.
         for value in _next_up(READS, in_force, factor=2)[:1]:
             yield value, f"Replay still spent {io:.0%} of its time on I/O."
