@@ -3,6 +3,10 @@
  * recovery.c
  *	  The view stat_recovery.
  *
+ * A patched server publishes its counters in a rendezvous variable, so that
+ * this library needs no patched symbol.  The structs mirror those in the
+ * server's access/xlogrecoverystats.h; a change to either needs a new name.
+ *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
@@ -11,6 +15,25 @@
 #include "pgservo.h"
 #include "replication/walreceiver.h"
 #include "row.h"
+
+#define SERVO_RECOVERY_RENDEZVOUS	"pgservo_recovery_v1"
+
+typedef struct ServoRecoveryStats
+{
+	int64		pipelined_records;
+	int64		local_records;
+	int64		replay_wait_us;
+	int64		decode_wait_us;
+	int64		pipeline_depth;
+	int64		cache_hits;
+	int64		cache_misses;
+	int32		helper_pid;		/* 0 if there is none */
+} ServoRecoveryStats;
+
+typedef struct ServoRecoveryApi
+{
+	void		(*fetch) (ServoRecoveryStats *stats);
+} ServoRecoveryApi;
 
 PG_FUNCTION_INFO_V1(pgservo_stat_recovery);
 
@@ -27,15 +50,25 @@ add_lag(ServoRow *row)
 Datum
 pgservo_stat_recovery(PG_FUNCTION_ARGS)
 {
+	const ServoRecoveryApi *api = *find_rendezvous_variable(SERVO_RECOVERY_RENDEZVOUS);
+	bool		patched = api != NULL;
+	ServoRecoveryStats stats = {0};
 	ServoRow	row = {0};
 
 	servo_require_preload();
 	InitMaterializedSRF(fcinfo, 0);
-	for (int i = 0; i < 4; i++)
-		servo_add_if(&row, false, (Datum) 0);
+	if (patched)
+		api->fetch(&stats);
+
+	servo_add_if(&row, patched, Int64GetDatum(stats.pipelined_records));
+	servo_add_if(&row, patched, Int64GetDatum(stats.local_records));
+	servo_add_if(&row, patched, Float8GetDatum(stats.replay_wait_us / 1000.0));
+	servo_add_if(&row, patched, Float8GetDatum(stats.decode_wait_us / 1000.0));
 	add_lag(&row);
-	for (int i = 0; i < 4; i++)
-		servo_add_if(&row, false, (Datum) 0);
+	servo_add_if(&row, patched, Int64GetDatum(stats.pipeline_depth));
+	servo_add_if(&row, stats.helper_pid != 0, Int32GetDatum(stats.helper_pid));
+	servo_add_if(&row, patched, Int64GetDatum(stats.cache_hits));
+	servo_add_if(&row, patched, Int64GetDatum(stats.cache_misses));
 	servo_put_row(fcinfo, &row);
 	return (Datum) 0;
 }
