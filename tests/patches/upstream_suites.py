@@ -1,7 +1,13 @@
 """The long suites with aggressive knobs: `make test-upstream`."""
 
+import pytest
+
 from tests.patches.lab import AGGRESSIVE
-from tests.support.upstream import run_isolation, run_regress
+from tests.patches.pipeline import FORCED, UNFORCED, counters, pipelined_share
+from tests.support.upstream import run_isolation, run_regress, run_tap
+
+RECOVERY = "src/test/recovery"
+STREAM_REGRESS = "t/027_stream_regress.pl"
 
 
 def test_isolation(patched_prefix):
@@ -12,3 +18,20 @@ def test_regression_with_every_safe_query_in_a_worker(patched_prefix):
     """Sends every data type and kind of slot through batches and the spill list."""
     settings = AGGRESSIVE | {"debug_parallel_query": "regress"}
     assert "tests passed" in run_regress(patched_prefix, settings)
+
+
+@pytest.mark.parametrize(
+    "scripts", ["t/?0*.pl", "t/?1*.pl", "t/?2*.pl", "t/?3*.pl", "t/?[!0-3]*.pl"]
+)
+def test_recovery_suite_through_the_pipeline(patched_prefix, scripts):
+    run = run_tap(patched_prefix, RECOVERY, FORCED, [scripts])
+    assert "Result: PASS" in run.report
+    assert pipelined_share(run.server_logs) > 0.5
+    assert counters(run.server_logs)["cache_hits"] > 0
+
+
+def test_regression_wal_replays_consistently(patched_prefix):
+    """The standby compares every page that it changes with the primary's image of it."""
+    run = run_tap(patched_prefix, RECOVERY, UNFORCED, [STREAM_REGRESS], "wal_consistency_checking")
+    assert "Result: PASS" in run.report
+    assert counters(run.server_logs)["pipelined_records"] > 100_000

@@ -16,4 +16,4 @@ def test_isolation(patched_prefix):
     ["src/test/recovery", "src/bin/pg_rewind", "src/bin/scripts", "contrib/amcheck"],
 )
 def test_tap(patched_prefix, suite):
-    assert "Result: PASS" in run_tap(patched_prefix, suite)
+    assert "Result: PASS" in run_tap(patched_prefix, suite).report

@@ -1,6 +1,7 @@
 """Runs PostgreSQL's own test suites, which an assertion build keeps, with extra settings."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 from pgservo.server.account import run_as_server
@@ -23,8 +24,17 @@ def run_isolation(prefix, settings=None, tests=(), suite="src/test/isolation"):
     return _run_driver(prefix, "specs", suite, settings, which)
 
 
-def run_tap(prefix, suite, settings=None, tests=("t/*.pl",)):
-    """A Perl suite, such as "src/test/recovery". Every server that it starts gets `settings`."""
+@dataclass
+class TapRun:
+    report: str
+    server_logs: str
+
+
+def run_tap(prefix, suite, settings=None, tests=("t/*.pl",), extra=""):
+    """A Perl suite, such as "src/test/recovery". Every server that it starts gets `settings`.
+
+    `extra` is PG_TEST_EXTRA, which switches on the suite's costly parts.
+    """
     directory = _suite(prefix, suite)
     scripts = sorted(str(p.relative_to(directory)) for t in tests for p in directory.glob(t))
     assert scripts, f"nothing in {suite} matches {tests}"
@@ -35,11 +45,13 @@ def run_tap(prefix, suite, settings=None, tests=("t/*.pl",)):
         config = scratch.data / "postgresql.conf"
         for path in (scratch.data, config):
             path.chmod(0o755)
-        env = _tap_environment(prefix, scratch.directory) | {"TEMP_CONFIG": str(config)}
+        env = _tap_environment(prefix, scratch.directory)
+        env |= {"TEMP_CONFIG": str(config), "PG_TEST_EXTRA": extra}
         libraries = ["-I", prefix / SUITES / "src/test/perl", "-I", directory]
         done = run_as_server(["prove", *libraries, *scripts], directory, env)
         assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+        logs = sorted(scratch.directory.glob("log/*.log"))
+        return TapRun(done.stdout, "".join(p.read_text("utf-8", "replace") for p in logs))
 
 
 def check_suite(done, output):

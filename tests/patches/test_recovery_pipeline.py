@@ -1,0 +1,259 @@
+"""The pipeline's helper on a running standby: its counters, reloads, failures and idleness."""
+
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+from psycopg.rows import namedtuple_row
+
+from pgservo.server.cluster import Cluster
+from tests.patches.pipeline import (
+    CONTENTS,
+    FORCE,
+    FORCED,
+    LOAD,
+    QUIET,
+    SCHEMA,
+    SMALL_SEGMENTS,
+    UNFORCED,
+    counters,
+    pipelined_share,
+)
+from tests.patches.recovered import DEPTH
+from tests.support import wait_until
+from tests.support.databases import Database
+
+KB = 1024
+
+
+@pytest.fixture(scope="module")
+def primary(patched_prefix):
+    settings = QUIET | {
+        "fsync": "off",
+        "autovacuum": "off",
+        "shared_preload_libraries": "pgservo",
+        "max_worker_processes": 2,
+    }
+    with Cluster.create(patched_prefix, settings, initdb=SMALL_SEGMENTS) as cluster:
+        cluster.psql(f"CREATE EXTENSION pgservo; {SCHEMA}")
+        yield cluster
+
+
+class Standby:
+    def __init__(self, primary, cluster):
+        self.primary = primary
+        self.cluster = cluster
+        self.conn = Database(cluster).connect(row_factory=namedtuple_row)
+        wait_until(lambda: "started streaming" in cluster.log(), "streaming")
+        self.catch_up()
+
+    def stats(self):
+        return self.conn.execute("SELECT * FROM pgservo.stat_recovery").fetchone()
+
+    def helper(self, other_than=None):
+        wait_until(lambda: self.stats().helper_pid not in (None, other_than), "a helper")
+        return self.stats().helper_pid
+
+    def set_depth(self, kilobytes):
+        self.cluster.configure({DEPTH: kilobytes})
+        self.cluster.reload()
+        wait_until(lambda: self.stats().pipeline_depth_bytes == kilobytes * KB, "the new depth")
+
+    def reach(self, function):
+        flushed = self.primary.psql("SELECT pg_current_wal_flush_lsn()")
+        query = f"SELECT {function}() >= %s AS done"
+        wait_until(lambda: self.conn.execute(query, [flushed]).fetchone().done, function)
+
+    def catch_up(self):
+        self.reach("pg_last_wal_replay_lsn")
+
+    def build_backlog(self, script=LOAD):
+        self.conn.execute("SELECT pg_wal_replay_pause()")
+        self.primary.psql(script)
+        self.reach("pg_last_wal_receive_lsn")
+
+    def resume(self):
+        self.conn.execute("SELECT pg_wal_replay_resume()")
+
+    def stop_in_mid_backlog(self):
+        """Replay waits at a commit, with the helper asleep on a full ring."""
+        self.cluster.configure({"recovery_min_apply_delay": "1h"})
+        self.cluster.reload()
+        helper = self.helper()
+        self.build_backlog()
+        self.resume()
+        wait_until(lambda: self.waits()[self.startup_pid()] == "RecoveryApplyDelay", "the delay")
+        return helper
+
+    def go_on(self):
+        self.cluster.configure({"recovery_min_apply_delay": 0})
+        self.cluster.reload()
+        self.assert_caught_up()
+
+    def replay(self, script=LOAD):
+        """Replay a backlog. Returns how many records were pipelined, and how many local."""
+        before = self.stats()
+        self.build_backlog(script)
+        self.resume()
+        self.assert_caught_up()
+        after = self.stats()
+        return (
+            after.pipelined_records - before.pipelined_records,
+            after.local_records - before.local_records,
+        )
+
+    def assert_caught_up(self):
+        self.catch_up()
+        assert self.cluster.psql(CONTENTS) == self.primary.psql(CONTENTS)
+
+    def waits(self):
+        return dict(self.conn.execute("SELECT pid, wait_event FROM pg_stat_activity").fetchall())
+
+    def startup_pid(self):
+        query = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'startup'"
+        return self.conn.execute(query).fetchone().pid
+
+    def ring_sizes(self):
+        """The sizes, in kB, of the dynamic shared memory files that replay has mapped."""
+        maps = Path(f"/proc/{self.startup_pid()}/maps").read_text("utf-8")
+        found = re.findall(r"^(\w+)-(\w+) .*/(?:PostgreSQL|mmap)\.\d+", maps, re.MULTILINE)
+        return sorted((int(end, 16) - int(start, 16)) // KB for start, end in found)
+
+
+@pytest.fixture
+def new_standby(primary, new_cluster):
+    made = []
+
+    def make(settings):
+        primary.psql("TRUNCATE t")
+        made.append(Standby(primary, new_cluster(settings=settings, standby_of=primary)))
+        return made[-1]
+
+    yield make
+    for standby in made:
+        standby.conn.close()
+
+
+def test_stock_has_only_the_lag(extension_db):
+    [row] = extension_db.sql("SELECT * FROM pgservo.stat_recovery")
+    assert row == (None,) * 9
+
+
+def test_counters_in_the_view_and_the_log(new_standby):
+    standby = new_standby(FORCED)
+    helper = standby.stop_in_mid_backlog()
+    wait_until(lambda: standby.waits()[helper] == "RecoveryPipelineFull", "a full ring")
+    assert standby.stats().lag_bytes > 500_000
+    standby.go_on()
+    standby.cluster.promote()
+
+    stats = standby.stats()
+    assert stats.pipelined_records > 10_000 > 100 * stats.local_records > 0
+    assert min(stats.replay_wait_ms, stats.decode_wait_ms, stats.cache_hits) > 0
+    assert (stats.pipeline_depth_bytes, stats.lag_bytes) == (0, None)
+    logged = counters(standby.cluster.log())
+    for name in ("pipelined_records", "local_records", "replay_wait_ms", "cache_misses"):
+        assert logged[name] == pytest.approx(getattr(stats, name))
+    wait_until(lambda: standby.stats().helper_pid is None, "the helper to exit")
+
+
+def test_depth_follows_a_reload(new_standby):
+    standby = new_standby({FORCE: "on"})
+    assert standby.replay()[0] == 0
+    assert standby.stats()[5:7] == (0, None)
+    others = standby.ring_sizes()
+
+    helper = None
+    for depth in (4096, 64):
+        standby.set_depth(depth)
+        helper = standby.helper(other_than=helper)
+        pipelined, local = standby.replay()
+        assert pipelined > 100 * local
+        assert sum(standby.ring_sizes()) - sum(others) == pytest.approx(depth, abs=64)
+
+    # With records of the old ring still in hand
+    standby.stop_in_mid_backlog()
+    for depth in (0, 256, 128):
+        standby.set_depth(depth)
+    standby.go_on()
+
+    standby.set_depth(0)
+    wait_until(lambda: standby.stats().helper_pid is None, "the helper to exit")
+    assert standby.replay()[0] == 0
+    assert standby.ring_sizes() == others
+
+
+def test_helper_terminated_in_mid_backlog(new_standby):
+    standby = new_standby(FORCED)
+    helper = standby.stop_in_mid_backlog()
+    standby.conn.execute("SELECT pg_terminate_backend(%s, 60000)", [helper])
+    assert standby.stats().helper_pid is None
+    # Promotion ends the delay without a reload, which would bring a new helper at once.
+    standby.cluster.promote()
+    assert standby.cluster.psql(CONTENTS) == standby.primary.psql(CONTENTS)
+    assert "recovery decoder has exited, continuing replay without it" in standby.cluster.log()
+    assert 0 < pipelined_share(standby.cluster.log()) < 1
+
+
+def test_a_frozen_helper_does_not_hold_up_replay(new_standby):
+    standby = new_standby(UNFORCED)
+    helper = standby.helper()
+    wait_until(lambda: standby.waits()[helper] == "RecoveryDecoderMain", "an idle helper")
+    os.kill(helper, signal.SIGSTOP)
+    try:
+        assert standby.replay()[0] == 0
+    finally:
+        os.kill(helper, signal.SIGCONT)
+    wait_until(lambda: standby.replay()[0] > 0, "the helper to be used again")
+
+
+def test_no_shared_memory_for_the_ring(new_standby):
+    standby = new_standby({"dynamic_shared_memory_type": "mmap", FORCE: "on"})
+    directory = standby.cluster.data / "pg_dynshmem"
+    directory.chmod(0o500)
+    standby.cluster.configure({DEPTH: "1MB"})
+    standby.cluster.reload()
+    wait_until(lambda: "could not allocate the recovery pipeline" in standby.cluster.log())
+    directory.chmod(0o700)
+    assert standby.replay()[0] == 0
+    assert standby.stats().pipeline_depth_bytes == 0
+
+    standby.set_depth(1024)
+    assert standby.replay()[0] > 0
+
+
+def test_a_standby_that_keeps_up_never_wakes_the_helper(new_standby):
+    standby = new_standby(UNFORCED)
+    helper = standby.helper()
+    conn = Database(standby.primary).connect()
+    conn.execute("INSERT INTO t (n) VALUES (0)")
+    standby.catch_up()
+    wait_until(lambda: standby.waits()[helper] == "RecoveryDecoderMain", "an idle helper")
+
+    def activity():
+        status = Path(f"/proc/{helper}/status").read_text("utf-8")
+        assert "sleeping" in status
+        return re.findall(r"ctxt_switches:\s*(\d+)", status), standby.stats().replay_wait_ms
+
+    wait_until(lambda: "sleeping" in Path(f"/proc/{helper}/status").read_text("utf-8"))
+    before, replayed = activity(), standby.stats().local_records
+    for n in range(10):
+        conn.execute("INSERT INTO t (n) VALUES (%s)", [n])
+        standby.catch_up()
+    conn.close()
+    assert standby.stats().local_records >= replayed + 40
+    assert activity() == before
+
+
+def test_the_helper_serves_a_restart_after_a_crash(new_cluster):
+    """The postmaster stays, and starts no worker until recovery says that it has begun."""
+    cluster = new_cluster("patched", FORCED | QUIET)
+    cluster.psql(SCHEMA + LOAD)
+    contents = cluster.psql(CONTENTS)
+    with Database(cluster).connect() as victim:
+        os.kill(victim.info.backend_pid, signal.SIGKILL)
+    wait_until(lambda: cluster.log().count("ready to accept connections") == 2, "the restart")
+    assert cluster.psql(CONTENTS) == contents
+    assert pipelined_share(cluster.log()) > 0.99

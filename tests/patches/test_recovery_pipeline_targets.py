@@ -1,0 +1,133 @@
+"""Archive recovery across timelines and to targets, and promotion, end where they do on stock."""
+
+import re
+from dataclasses import dataclass
+
+import pytest
+
+from pgservo.server.cluster import Cluster
+from tests.patches.pipeline import (
+    CONTENTS,
+    FORCED,
+    LOAD,
+    QUIET,
+    SCHEMA,
+    SMALL_SEGMENTS,
+    pipelined_share,
+)
+from tests.support import wait_until
+
+FLUSHED = "SELECT pg_current_wal_flush_lsn()"
+SOME_ROWS = "INSERT INTO t (n, note) SELECT {}, 'more' FROM generate_series(1, 300);"
+
+
+@dataclass
+class History:
+    backup: Cluster
+    marks: dict
+
+
+def wait_for(cluster, function, position):
+    query = f"SELECT {function}() >= '{position}'"
+    wait_until(lambda: cluster.psql(query) == "t", f"{function} to reach {position}")
+
+
+def archive_all(cluster):
+    name = cluster.psql("SELECT pg_walfile_name(pg_switch_wal())")
+    done = cluster.data / "pg_wal/archive_status" / f"{name}.done"
+    wait_until(done.exists, "the archiver")
+
+
+@pytest.fixture(scope="module")
+def history(extension_prefix):
+    """A backup, and an archive in which timeline 2 leaves timeline 1 in mid-segment."""
+    with Cluster(extension_prefix) as archive:
+        settings = QUIET | {
+            "fsync": "off",
+            "autovacuum": "off",
+            "archive_mode": "on",
+            "archive_command": f"cp %p {archive.directory}/%f",
+            "restore_command": f"cp {archive.directory}/%f %p",
+        }
+        with Cluster.create(extension_prefix, settings, initdb=SMALL_SEGMENTS) as first:
+            first.psql(SCHEMA)
+            with first.standby(start=False) as backup, first.standby() as second:
+                first.psql(LOAD)
+                wait_for(second, "pg_last_wal_replay_lsn", first.psql(FLUSHED))
+                second.promote()
+                first.psql(SOME_ROWS.format(1) + LOAD)
+                marks = mark_targets(second)
+                for cluster in (first, second):
+                    archive_all(cluster)
+                    cluster.stop()
+                (backup.data / "standby.signal").rename(backup.data / "recovery.signal")
+                yield History(backup, marks)
+
+
+def mark_targets(cluster):
+    """Places to stop at, each with more WAL decoded behind it."""
+    more = SOME_ROWS.format(2)
+    marks = {
+        "xid": cluster.psql(f"BEGIN; {more} SELECT pg_current_xact_id(); COMMIT; {more}"),
+        "lsn": cluster.psql(f"{more} SELECT pg_current_wal_insert_lsn(); {more}"),
+        "time": cluster.psql(f"{more} SELECT clock_timestamp(); {more}"),
+        "name": "here",
+    }
+    cluster.psql(f"SELECT pg_create_restore_point('here'); {LOAD}")
+    return marks
+
+
+def outcome(cluster):
+    """Of a server that is leaving recovery: its last record, switch point and rows."""
+    wait_until(lambda: cluster.psql("SELECT pg_is_in_recovery()") == "f", "the end of recovery")
+    newest = max((cluster.data / "pg_wal").glob("*.history"))
+    last_record = re.search(r"redo done at (\S+)", cluster.log())[1]
+    return last_record, newest.read_text("utf-8"), cluster.psql(CONTENTS)
+
+
+def restore(prefix, history, settings):
+    settings = settings | {"archive_mode": "off", "recovery_target_action": "promote"}
+    with Cluster.create(prefix, settings, copy_of=history.backup.data) as copy:
+        return outcome(copy), copy.log()
+
+
+@pytest.mark.parametrize(
+    ("timeline", "target", "inclusive"),
+    [
+        ("latest", None, True),
+        ("1", None, True),
+        ("2", "xid", True),
+        ("2", "lsn", False),
+        ("2", "time", False),
+        ("2", "name", True),
+    ],
+)
+def test_archive_recovery(history, extension_prefix, patched_prefix, timeline, target, inclusive):
+    settings = {"recovery_target_timeline": timeline, "recovery_target_inclusive": inclusive}
+    if target:
+        settings[f"recovery_target_{target}"] = history.marks[target]
+    stock, stock_log = restore(extension_prefix, history, settings)
+    ours, log = restore(patched_prefix, history, settings | FORCED)
+    assert ("recovery stopping" in stock_log) == bool(target)
+    assert ours == stock
+    assert pipelined_share(log) > 0.99
+
+
+def test_promotion_with_a_backlog(new_cluster, patched_prefix):
+    """Both first replay all that they have received."""
+    primary = new_cluster("extension", QUIET, initdb=SMALL_SEGMENTS)
+    primary.psql(SCHEMA)
+    stock = new_cluster(standby_of=primary)
+    ours = new_cluster(settings=FORCED, standby_of=primary, prefix=patched_prefix)
+    for standby in (stock, ours):
+        wait_until(lambda s=standby: "started streaming" in s.log(), "streaming")
+        standby.psql("SELECT pg_wal_replay_pause()")
+    primary.psql(LOAD)
+    committed = primary.psql(CONTENTS)
+    primary.psql(f"BEGIN; {LOAD} ROLLBACK")
+    primary.stop()
+    for standby in (stock, ours):
+        standby.promote()
+    assert outcome(ours) == outcome(stock)
+    assert ours.psql(CONTENTS) == committed
+    assert pipelined_share(ours.log()) > 0.99
