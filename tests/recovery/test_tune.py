@@ -5,12 +5,14 @@ import signal
 import pytest
 
 from pgservo.changes.settings import SettingChanges
-from pgservo.decide.recovery.moves import PREFETCH
+from pgservo.decide.recovery.moves import CACHE, DEPTH, PREFETCH
 from pgservo.drivers.recovery import Tuner
 from pgservo.errors import UnsafeError
+from pgservo.experiment import recovery as experiment
 from pgservo.pg.connection import Target
-from pgservo.store import journal
+from pgservo.store import journal, recoveries
 from pgservo.store.state import State
+from tests.recovery.standby import ROWS
 from tests.support import wait_until
 
 pytestmark = pytest.mark.usefixtures("short_blocks")
@@ -28,6 +30,45 @@ def tune(standby, state_file, seconds=600, user="postgres"):
         if run.trials:
             tuner.measure(run, tuner.check(run), seconds)
         return run
+
+
+def test_it_measures_a_depth_against_0_keeps_it_and_leaves_a_loser_off(behind, cli, state_file):
+    standby = behind("patched", {"ballast.helps": DEPTH, "ballast.hurts": CACHE})
+    before = standby.stored()
+    run = cli.json("recovery", "tune", "--yes", "-U", "tuner", db=standby)
+
+    trials = {(trial["setting"], trial["control"]): trial for trial in run["trials"]}
+    depth, cache = trials[DEPTH, "0"], trials[CACHE, "off"]
+    assert (depth["verdict"], cache["verdict"], run["verdict"]) == ("faster", "no_gain", "faster")
+    assert depth["interval"][0] > 1 > cache["speedup"]
+    assert list(run["settings"]) == [DEPTH]
+    assert standby.stored() == before | run["settings"]
+    assert standby.show(DEPTH) == run["settings"][DEPTH] != "0"
+    assert standby.value("SELECT pipelined_records FROM pgservo.stat_recovery") > 0
+
+    trial, kept = history(state_file)
+    assert (trial.status, kept.status, kept.id) == ("done", "done", run["change"])
+    with State(state_file) as state:
+        assert [each.settings for each in recoveries.runs(state)] == [run["settings"]]
+
+    standby.set({"ballast.microseconds": 0})
+    standby.wait_for(standby.primary)
+    assert standby.value("SELECT sum(n) FROM t") == ROWS * (ROWS + 1) // 2
+    assert "no backlog" in tune(standby, state_file).reason
+    cli("system", "rollback", "--yes", db=standby)
+    assert (standby.stored(), standby.show(DEPTH)) == (before, "0")
+    assert "no change" in cli("system", "rollback", "--yes", db=standby, code=2).stderr
+
+
+def test_a_helper_that_cannot_start_is_said_and_a_losing_cache_is_switched_off(
+    behind, state_file, monkeypatch
+):
+    monkeypatch.setattr(experiment, "_HELPER_SECONDS", 0.3)
+    only_slot_taken = {"max_logical_replication_workers": 1}
+    standby = behind("patched", {CACHE: "on", "ballast.hurts": CACHE, **only_slot_taken})
+    run = tune(standby, state_file)
+    assert run.settings == {CACHE: "off"}
+    assert "max_worker_processes" in run.reason
 
 
 def test_a_stock_server_has_its_prefetching_tuned_after_a_dry_run(behind, cli, state_file):
