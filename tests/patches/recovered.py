@@ -1,8 +1,8 @@
 """Recovers copies of a crashed data directory, and compares what each server made of it."""
 
-import hashlib
 import re
-from dataclasses import dataclass
+import struct
+from dataclasses import dataclass, field
 
 from pgservo.server.cluster import Cluster
 
@@ -11,13 +11,14 @@ DEPTH = "pgservo.recovery_pipeline_depth"
 # Replay leaves the same bytes in these, whoever does it.
 STORES = ("base", "global", "pg_tblspc", "pg_xact", "pg_multixact", "pg_twophase")
 OWN_FILES = ("pg_control", "pg_internal.init")
+PAGE = 8192
 
 
 @dataclass
 class Recovered:
     last_record: str
     end_of_wal: str
-    files: dict
+    files: dict = field(repr=False)
     log: str
 
 
@@ -28,7 +29,7 @@ def recover(prefix, crashed, settings=None):
         copy.stop()
         log = copy.log()
         files = {
-            str(path.relative_to(copy.data)): hashlib.sha1(path.read_bytes()).hexdigest()
+            str(path.relative_to(copy.data)): path.read_bytes()
             for store in STORES
             for path in (copy.data / store).rglob("*")
             if path.is_file() and path.name not in OWN_FILES
@@ -40,7 +41,33 @@ def recover(prefix, crashed, settings=None):
     return Recovered(*ends, files, log)
 
 
+def _in_use(page):
+    """A page, less the bytes of a heap page that no row occupies.
+
+    An assertion build overwrites freed line pointers, which also changes the checksum.
+    """
+    lower, _, special = struct.unpack_from("HHH", page, 12)
+    if special != PAGE or lower <= 24:
+        return page
+    pointers = struct.iter_unpack("I", page[24:lower])
+    rows = [page[pointer & 0x7FFF :][: pointer >> 17] for (pointer,) in pointers]
+    return page[:8], page[10:lower], rows
+
+
+def _same_file(name, ours, stock):
+    if ours == stock:
+        return True
+    if not (ours and stock and len(ours) == len(stock) and re.search(r"(/\d+|global)/\d+$", name)):
+        return False
+    return all(
+        _in_use(ours[at : at + PAGE]) == _in_use(stock[at : at + PAGE])
+        for at in range(0, len(ours), PAGE)
+    )
+
+
 def assert_same(ours, stock):
     assert (ours.last_record, ours.end_of_wal) == (stock.last_record, stock.end_of_wal)
-    assert len(stock.files) > 500
-    assert {name for name, _ in ours.files.items() ^ stock.files.items()} == set()
+    names = sorted(ours.files.keys() | stock.files.keys())
+    assert len(names) > 500
+    different = [n for n in names if not _same_file(n, ours.files.get(n), stock.files.get(n))]
+    assert not different, different
