@@ -17,6 +17,11 @@ windows:              # for trials and replays; kept rules act at all times
   - {start: 22:30, end: 05:00}
   - {start: 00:00, end: 24:00, days: [sat, sun]}
 
+vacuum:               # needs mode: auto; with no window the daemon never vacuums
+  windows:
+    - {start: 01:00, end: 04:00}
+  max_lag: 256MB      # it gives way when a standby is this far behind
+
 leave_alone:
   queries: []         # ids, as "pgservo status" shows them
   roles: [backup]

@@ -15,6 +15,14 @@ TO :"tuner";
 -- Keeps the daemon's own statements out of pg_stat_statements.
 GRANT SET ON PARAMETER pg_stat_statements.track TO :"tuner";
 
+-- Only for vacuum.windows, with -v vacuum=on. The role can then also lock, analyze and reindex any
+-- table. Before PostgreSQL 17 there is no such grant: make it a member of the tables' owner.
+\if :{?vacuum}
+GRANT pg_maintain TO :"tuner";
+SELECT format('GRANT USAGE ON SCHEMA %I TO %I', nspname, :'tuner') FROM pg_catalog.pg_namespace
+WHERE nspname !~ '^(pg_|information_schema$)' \gexec
+\endif
+
 -- Only for --replay, with -v app=ROLE. The daemon then sees that role's parameter values, and can
 -- act as it: replays run under the application's role, so that row-level security applies.
 \if :{?app}

@@ -93,7 +93,7 @@ def reference(model=Config, prefix=""):
         default = shown.get(field.default, field.default)
         cell = "required" if field.is_required() else f"`{default}`" if default else ""
         yield f"| `{prefix}{name}` | {cell} | {field.description} |"
-        if name == "windows":
+        if prefix + name == "windows":
             yield from reference(Window, "windows[].")
 
 

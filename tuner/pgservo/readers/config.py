@@ -117,6 +117,8 @@ class LeaveAlone(_Section):
     """Roles whose statements get no trial, no sampling and no rule but a pinned one."""
     applications: tuple[_Name, ...] = ()
     """The same, by `application_name`."""
+    tables: tuple[_Name, ...] = ()
+    """Tables that the daemon does not vacuum, with their partitions, such as `audit.events`."""
 
 
 class Queries(_Section):
@@ -128,6 +130,17 @@ class Queries(_Section):
     """A trial that has run this long without a verdict is ended."""
     back_off: Annotated[Duration, _between("0", "1d")] = _written("1min")
     """The wait after a query's first failed candidate. It doubles each time, up to a day."""
+
+
+class Vacuum(_Section):
+    windows: tuple[Window, ...] = ()
+    """When the daemon may vacuum, in auto mode; written like `windows`. By default, never."""
+    rest: Annotated[Duration, _between("0", "30d")] = _written("1h")
+    """The wait between two vacuums of one table. A quarter of it follows one that gave way."""
+    max_lag: Size = _written("256MB")
+    """Vacuums give way while a standby has more WAL than this to replay."""
+    ignore_standbys: tuple[_Name, ...] = ()
+    """Standbys whose lag does not count, such as delayed ones, by `application_name`."""
 
 
 class Recovery(_Section):
@@ -169,19 +182,26 @@ class Config(_Section):
     history: Annotated[Duration, _between("1h", "3650d")] = _written("90d")
     """How long the history of rules is kept."""
     timezone: Annotated[str | None, from_text(_zone)] = None
-    """Of `windows`, such as `Europe/Oslo`. By default, that of the daemon's host."""
+    """Of all windows, such as `Europe/Oslo`. By default, that of the daemon's host."""
     windows: tuple[Window, ...] = ()
     """When trials and replays may run. By default, always. Kept rules act at all times."""
     budget: Limits = Limits()
     queries: Queries = Queries()
+    vacuum: Vacuum = Vacuum()
     leave_alone: LeaveAlone = LeaveAlone()
     recovery: Recovery = Recovery()
     metrics: Metrics = Metrics()
     log: Log = Log()
 
     def in_window(self, timestamp: float) -> bool:
+        return not self.windows or self._in_any(self.windows, timestamp)
+
+    def in_vacuum_window(self, timestamp: float) -> bool:
+        return self._in_any(self.vacuum.windows, timestamp)
+
+    def _in_any(self, windows: tuple[Window, ...], timestamp: float) -> bool:
         now = datetime.fromtimestamp(timestamp, ZoneInfo(self.timezone) if self.timezone else None)
-        return not self.windows or any(window.holds(now) for window in self.windows)
+        return any(window.holds(now) for window in windows)
 
 
 def read_config(path: Path | None, **overrides: object) -> Config:

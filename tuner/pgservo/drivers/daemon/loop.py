@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,6 +31,7 @@ class Daemon:
         self.metrics = Metrics()
         self._target, self._state_path = presence.patient(target), state_path
         self._sessions: dict[str, Session] = {}
+        self._vacuum_slot = threading.Lock()
 
     def __enter__(self) -> Self:
         try:
@@ -60,7 +62,9 @@ class Daemon:
         for name in wanted:
             if name not in self._sessions:
                 target = self._target.with_database(name) if name else self._target
-                self._sessions[name] = Session(target, self._state_path, self.metrics)
+                self._sessions[name] = Session(
+                    target, self._state_path, self.metrics, self._vacuum_slot
+                )
 
 
 def run(target: Target, load: Callable[[], Config], state_path: Path | None) -> None:

@@ -40,10 +40,12 @@ class Metrics:
         self.lag_seconds = self._gauge("recovery_lag_seconds", "How far behind replay is, at most")
         self.catch_up = self._gauge("recovery_catch_up_seconds", "Time left, at the present rates")
         self.lag_cause = self._gauge("recovery_cause", "1 for the cause of the lag", "cause")
-        self.events = Counter(
-            "pgservo_events", "Logged events", ("database", "event"), registry=self.registry
-        )
-        self._by_database.append(self.events)
+        self.events = self._counter("events", "Logged events", "event")
+        self.vacuum_tables = self._gauge("vacuum_needed_tables", "Tables in need of a vacuum")
+        self.vacuum_running = self._gauge("vacuum_running", "1 while the daemon is vacuuming")
+        self.vacuums = self._counter("vacuums", "The daemon's vacuums", "outcome")
+        self.vacuum_time = self._counter("vacuum_seconds", "Time that they took")
+        self.vacuumed_rows = self._counter("vacuum_removed_rows", "Dead rows that they removed")
         self.config_valid = Gauge(
             "pgservo_config_valid", "0 after a reload that was refused", registry=self.registry
         )
@@ -85,6 +87,11 @@ class Metrics:
             self._server.shutdown()
             self._server.server_close()
         self._server = self._serving = None
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        counter = Counter(f"pgservo_{name}", meaning, ("database", *labels), registry=self.registry)
+        self._by_database.append(counter)
+        return counter
 
     def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
         gauge = Gauge(f"pgservo_{name}", meaning, ("database", *labels), registry=self.registry)

@@ -1,6 +1,7 @@
 """The daemon in one database: its connection and lock, and the frame of each cycle."""
 
 import logging
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ from pgservo.decide.statements import diff
 from pgservo.drivers.daemon.metrics import Metrics
 from pgservo.drivers.daemon.queries import Queries
 from pgservo.drivers.daemon.standby import Standby
+from pgservo.drivers.daemon.vacuums import Vacuums
 from pgservo.errors import Error, NoConnectionError
 from pgservo.pg import live, presence, rules, statements
 from pgservo.pg.capabilities import inspect
@@ -25,11 +27,19 @@ from pgservo.store.state import State
 
 
 class Session:
-    def __init__(self, target: Target, state_path: Path | None, metrics: Metrics) -> None:
+    def __init__(
+        self, target: Target, state_path: Path | None, metrics: Metrics, vacuum_slot: threading.Lock
+    ) -> None:
         self._target, self._state_path, self._metrics = target, state_path, metrics
         self._queries = Queries(metrics)
         self._standby = Standby(metrics)
-        self._controllers: list[Controller] = [self._queries, SystemWatch(), self._standby]
+        self._vacuums = Vacuums(metrics, vacuum_slot)
+        self._controllers: list[Controller] = [
+            self._queries,
+            SystemWatch(),
+            self._standby,
+            self._vacuums,
+        ]
         self._conn: Connection | None = None
         self._snapshot: tuple[Snapshot, float] | None = None
         self._problems: list[str] = []
@@ -147,6 +157,7 @@ class Session:
     def _disconnect(self) -> None:
         self._queries.stop(None)
         self._standby.stop()
+        self._vacuums.stop()
         if self._conn:
             self._conn.close()
         # The next connection may reach another node, with counters of its own.
