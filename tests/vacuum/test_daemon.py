@@ -73,7 +73,7 @@ def test_it_needs_a_window_that_is_open_and_auto_mode(rig):
 
     rig.configure(vacuum={"windows": window(-3600, 3600)}, budget={"cpus": 2}, **shared)
     rig.hear("vacuum", "Removed 10,000 rows")
-    assert "and 1 index worker." in rig.said("vacuum")[0]
+    assert "with 1 index worker." in rig.said("vacuum")[0]
     assert rig.metric("vacuums_total", outcome="vacuumed") == 1
     assert rig.metric("vacuum_removed_rows_total") == 10_000
     assert (vacuums(db), vacuums(db, '"Spared"')) == (1, 0)

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from pgservo.decide.vacuum import cost, diagnosis, learning, need, planning
+from pgservo.decide.vacuum import diagnosis, learning, need, planning
 from pgservo.errors import Error, UnsafeError
 from pgservo.pg import horizon, presence, tables, vacuum
 from pgservo.pg.capabilities import inspect
@@ -166,8 +166,7 @@ class Vacuumer:
         if held:
             causes = diagnosis.horizon(horizon.holders(self.conn, began), table, server)
             return Result(replace(run, outcome="held_back", detail=detail), causes)
-        fair = effect and effect.scanned_pages and not effect.short_of_workers
-        work = cost.work_done(table, plan.footprint, effect) if effect and fair else None
+        work = planning.work_to_time(plan, effect, server)
         return Result(replace(run, outcome="vacuumed", detail=detail, work=work))
 
     def _learn(self, state: State, plan: Plan, result: Result) -> None:
@@ -215,9 +214,10 @@ def _describe(run: Run) -> str:
     took, effect = describe_duration(run.seconds), run.effect
     if effect is None:
         return f"It took {took}. Its report is not in English (lc_messages), and was not read."
-    passes = f"{effect.index_passes} index pass{'es' * (effect.index_passes != 1)}"
+    count = effect.index_passes
+    passes = f" and made {count} index pass{'es' * (count > 1)}" if count else ""
     fewer = f", of the {run.asked} asked for" if effect.launched != run.asked else ""
     return (
-        f"Removed {effect.removed_rows:,} rows from {effect.scanned_pages:,} pages in {took}, "
-        f"with {passes} and {effect.launched}{fewer}."
+        f"Removed {effect.removed_rows:,} rows from {effect.scanned_pages:,} pages{passes} "
+        f"in {took}, with {effect.launched}{fewer}."
     )

@@ -57,6 +57,8 @@ def open_session(target: Target) -> Connection:
     wanted = {
         "statement_timeout": "0",
         "transaction_timeout": "0",
+        # Not short: it also covers brief internal locks, hours into the work.
+        "lock_timeout": "1min",
         "client_min_messages": "warning",
         # Or a VACUUM whose client was killed would run on, with nobody to make it give way.
         "client_connection_check_interval": "1s",

@@ -29,6 +29,8 @@ class Table:
     multixact_age: int = 0
     options: Mapping[str, float] = field(default_factory=dict)
     """Its `autovacuum_` storage parameters. Off is 0."""
+    counted: bool = True
+    """The statistics have seen it vacuumed. After a crash or a reset they miss older changes."""
 
 
 @dataclass(frozen=True)

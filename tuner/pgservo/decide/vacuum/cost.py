@@ -19,7 +19,8 @@ def pages_to_scan(table: Table, footprint: Footprint, aggressive: bool) -> int:
     """Without the map itself, dead rows are taken to be scattered over the pages."""
     skipped = min(footprint.all_frozen if aggressive else footprint.all_visible, footprint.pages)
     if not footprint.current_map and skipped:
-        skipped = round(skipped * math.exp(-dead(table) / footprint.pages))
+        untouched = math.exp(-dead(table) / footprint.pages) if table.counted else 0
+        skipped = round(skipped * untouched)
     return footprint.pages - skipped
 
 

@@ -140,9 +140,7 @@ def neglect(table: Table, server: Server) -> list[Diagnosis]:
     waits_for = _trigger(own, table)
     # PostgreSQL's own defaults are worth a remark only on a large table.
     much = min(need.FEWEST_DEAD + _STOCK_SCALE * table.rows, need.MOST_DEAD)
-    if table.dead_rows <= waits_for and (
-        table.dead_rows > much or waits_for > _trigger(usual, table)
-    ):
+    if much < table.dead_rows <= waits_for or waits_for > _trigger(usual, table):
         cause = (
             f"Autovacuum waits for {waits_for:,.0f} dead rows in this table: "
             f"{_THRESHOLD} is {own[_THRESHOLD]:.0f} and {_SCALE} is {own[_SCALE]:g}."

@@ -84,7 +84,7 @@ def rank(tables: Iterable[Table], server: Server) -> list[Table]:
 
 
 def describe(table: Table, server: Server) -> str:
-    clauses = [f"It has about {dead(table):,} dead rows"]
+    clauses = [f"It has {f'about {dead(table):,}' if dead(table) else 'no known'} dead rows"]
     clauses += [
         f"is {age.value:,} {age.unit} old, against a limit of {age.due:,}"
         for age in overdue(table, server)

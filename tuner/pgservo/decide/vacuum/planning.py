@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pgservo.decide.vacuum import cost, learning, need
 from pgservo.records.server import Server
 from pgservo.records.tables import Footprint, Plan, Table
-from pgservo.records.vacuum import HEAP_WORKERS, SERIAL, Basis, Degree, Lesson
+from pgservo.records.vacuum import HEAP_WORKERS, SERIAL, Basis, Degree, Effect, Lesson
 from pgservo.units import KB, MB, describe_size, format_size
 
 _WORTH_A_WORKER = 0.05
@@ -54,6 +54,14 @@ def plan(
     return replace(result, reasons=(*result.reasons, *why_memory))
 
 
+def work_to_time(made: Plan, effect: Effect | None, server: Server) -> float | None:
+    """The work that a run did, if its time says something about its degree."""
+    if effect is None or effect.short_of_workers:
+        return None
+    work = cost.work_done(made.table, made.footprint, effect)
+    return work if work >= _share(server) else None
+
+
 def server_memory(server: Server) -> int:
     return _number(server, "maintenance_work_mem") * KB
 
@@ -68,6 +76,11 @@ def _limit(footprint: Footprint, server: Server, terms: Terms) -> Degree:
     return Degree(most if HEAP_WORKERS in server.settings else 0, min(most, max(shareable - 1, 0)))
 
 
+def _share(server: Server) -> int:
+    """With fewer pages for each process, starting a worker costs about what it saves."""
+    return max(_number(server, "min_parallel_table_scan_size"), 1)
+
+
 def _shareable(footprint: Footprint, server: Server) -> int:
     """How many indexes the server would give to workers."""
     smallest = _number(server, "min_parallel_index_scan_size")
@@ -78,15 +91,14 @@ def _estimate(
     table: Table, footprint: Footprint, server: Server, scan: int, limit: Degree
 ) -> tuple[Degree, list[str]]:
     page = _number(server, "block_size")
-    # Below this much to each process, starting a worker costs about what it saves.
-    share = max(_number(server, "min_parallel_table_scan_size"), 1)
+    share = _share(server)
     heap = int(math.log(scan / (2 * share), 3)) + 1 if scan >= 2 * share else 0
     works = cost.index_work(table, footprint) if scan >= _BYPASS_SHARE * footprint.pages else []
     index = _index_workers(works[: _shareable(footprint, server)], share)
     degree = learning.within(Degree(heap, index), limit)
 
-    sizes = f"About {describe_size(scan * page)} of its {describe_size(footprint.pages * page)}"
-    why = [f"{sizes} must be read{_indexes(footprint, page) if works else ''}."]
+    sizes = f"{describe_size(scan * page)} of its {describe_size(footprint.pages * page)}"
+    why = [f"VACUUM must read about {sizes}{_indexes(footprint, page) if works else ''}."]
     if degree != SERIAL and float(server.settings["vacuum_cost_delay"].value):
         return SERIAL, [*why, "Workers would only share the pace that vacuum_cost_delay allows."]
     if not heap and not index:
@@ -143,7 +155,7 @@ def _taught(estimated: Plan, lesson: Lesson, trials: bool) -> Plan:
             f"with {lesson.kept} as with {lesson.beat}."
         )
     elif learning.is_begun(lesson) and lesson.candidate != lesson.estimate:
-        why.append(f"In earlier runs it was no faster with {lesson.estimate} than with none.")
+        why.append(f"In earlier runs it gained nothing from {lesson.estimate}.")
     measured = bool(why) and degree == lesson.kept
     if arm:
         why.append(

@@ -64,7 +64,7 @@ class VacuumJob:
                         break
                 self._explain_held(vacuumer, state, needy)
         except Exception as error:
-            self.problems.append(f"Vacuums have stopped. {describe_failure(error)}")
+            self.problems.append(f"A round of vacuums failed. {describe_failure(error)}")
 
     def _survey(self, vacuumer: Vacuumer) -> list[Table]:
         alone: set[int] = set()

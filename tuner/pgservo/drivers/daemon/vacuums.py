@@ -16,7 +16,8 @@ class Vacuums:
         """All databases share `slot`, and so the budget: one of them vacuums at a time."""
         self._metrics, self._slot = metrics, slot
         self._job: VacuumJob | None = None
-        self._problems: list[str] = []
+        self._ended: VacuumJob | None = None
+        """The last whole round. It stands while the next looks, or the log would flicker."""
         self._idle_cycles = 0
         self._was_allowed = False
 
@@ -37,7 +38,7 @@ class Vacuums:
         self._idle_cycles += 1
         due = job is None or self._idle_cycles >= _CYCLES_BETWEEN_ROUNDS
         if off:
-            self._job = None
+            self._job = self._ended = None
         elif cycle.state and (due or allowed > self._was_allowed):
             self._job = VacuumJob(cycle.target, cycle.state.path, self._slot, cycle.config, veto)
             self._idle_cycles = 0
@@ -59,17 +60,18 @@ class Vacuums:
             metrics.vacuum_time.labels(database).inc(run.seconds)
             metrics.vacuumed_rows.labels(database).inc(run.effect.removed_rows if run.effect else 0)
         if done:
-            self._problems = job.problems
-        cycle.problems += self._problems
+            self._ended = job
         vacuuming = job.vacuuming
+        known = job if vacuuming else self._ended
         metrics.vacuum_running.labels(database).set(vacuuming is not None)
-        if job.in_need is not None:
-            metrics.vacuum_tables.labels(database).set(job.in_need)
-            cycle.summary.append(f"tables in need of a vacuum: {job.in_need}")
+        cycle.problems += self._ended.problems if self._ended else []
+        if known and known.in_need is not None:
+            metrics.vacuum_tables.labels(database).set(known.in_need)
+            cycle.summary.append(f"tables in need of a vacuum: {known.in_need}")
         if vacuuming:
             cycle.summary.append(f"vacuuming {vacuuming}")
-        elif job.waiting:
-            cycle.summary.append(f"vacuums wait because {job.waiting}")
+        elif known and known.waiting:
+            cycle.summary.append(f"vacuums wait because {known.waiting}")
 
 
 def _veto(cycle: Cycle) -> str | None:
