@@ -1,17 +1,33 @@
 """Reads across the state file, for a report."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter, ValidationError
 
 from pgservo.errors import InputError
 from pgservo.records.change import Change
+from pgservo.records.plan import Plan
 from pgservo.records.server import Place
-from pgservo.records.tuning import Tuning
+from pgservo.records.tuning import Trial, Tuning
 from pgservo.store import journal, vacuums
 from pgservo.store.state import State
 
-_TUNING = TypeAdapter(Tuning)
+
+@dataclass
+class _Trial(Trial):
+    """Candidates' plans are most of a sweep's record, and a report shows none: they go unread."""
+
+    plan: Plan | None = field(default=None, init=False)
+
+
+@dataclass
+class _Tuning(Tuning):
+    trials: list[_Trial] = field(default_factory=list)  # type: ignore[assignment]
+    finalist: _Trial | None = None
+
+
+_TUNING = TypeAdapter(_Tuning)
 
 
 def places(state: State) -> list[Place]:

@@ -1,5 +1,6 @@
 """`pgservo report`."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -42,6 +43,8 @@ def report(
     Reads the state file, and the server if one is named. With --json, a file is written only if
     --output names it.
     """
+    # All that is built is needed until the end, so looking for garbage would only cost time.
+    gc.disable()
     from dataclasses import asdict
 
     from pgservo.cli.page import saving
