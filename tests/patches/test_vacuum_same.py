@@ -19,6 +19,8 @@ from tests.patches.vacuum_lab import (
     stats,
 )
 
+CHUNK_BYTES = 512 * 291 * 2
+
 
 @pytest.mark.parametrize("settings", [WORKERS, WORKERS_ONLY], ids=["with leader", "workers only"])
 @pytest.mark.parametrize("indexes", [0, 1, 4])
@@ -48,6 +50,7 @@ def test_several_index_passes(heap, indexes):
     _, shared = churned(heap, pages=3000, indexes=indexes).compare(WORKERS | LITTLE_MEMORY)
     assert shared.stats["heap_workers"] == 2
     assert shared.stats["index_passes"] >= 2
+    assert shared.stats["dead_item_peak_bytes"] <= 64 * 1024 + 3 * CHUNK_BYTES
 
 
 @pytest.mark.parametrize("indexes", [0, 4])
@@ -89,6 +92,27 @@ def test_the_same_pages_are_skipped(heap, seed):
     skipped = shared.stats["scanned_pages"] <= pages[-1]
     assert skipped == bool(seed % 2)
     assert ("new relfrozenxid" in shared.log) == (not skipped)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_full_pages_with_any_share_of_dead_rows(heap, seed):
+    """Indexes look rows up in a bitmap, which starts at the first page with a dead row."""
+    rng = random.Random(seed)
+    twins = Twins(heap, pages=0, indexes=2)
+    twins.run(
+        "ALTER TABLE {t} RESET (fillfactor)", "INSERT INTO {t} SELECT generate_series(1, 20000)"
+    )
+    per_page = 226
+    dead = [
+        page * per_page + offset
+        for page in range(rng.randint(1, 9), rng.randint(75, 85))
+        for offset in rng.sample(range(1, per_page + 1), rng.choice([0, 1, 3, 4, 100, per_page]))
+        if offset <= [63, 64, per_page][seed]
+    ]
+    twins.run(f"DELETE FROM {{t}} WHERE id IN ({', '.join(map(str, dead))})")
+    _, shared = twins.compare(WORKERS)
+    assert (shared.stats["heap_workers"], shared.stats["dead_items"]) == (1, len(dead))
+    assert state(heap, "two.t")["index_tuples"] == [20000 - len(dead)] * 2
 
 
 def test_few_dead_rows_bypass_the_indexes_even_with_little_memory(heap):

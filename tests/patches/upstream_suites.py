@@ -4,6 +4,7 @@ import pytest
 
 from tests.patches.lab import AGGRESSIVE
 from tests.patches.pipeline import FORCED, UNFORCED, counters, pipelined_share
+from tests.patches.vacuum_lab import WORKERS
 from tests.support.upstream import run_isolation, run_regress, run_tap
 
 RECOVERY = "src/test/recovery"
@@ -14,9 +15,17 @@ def test_isolation(patched_prefix):
     assert "tests passed" in run_isolation(patched_prefix, AGGRESSIVE)
 
 
+def test_isolation_with_every_vacuum_in_heap_workers(patched_prefix):
+    settings = WORKERS | {"debug_parallel_query": "regress"}
+    assert "tests passed" in run_isolation(patched_prefix, settings)
+
+
 def test_regression_with_every_safe_query_in_a_worker(patched_prefix):
-    """Sends every data type and kind of slot through batches and the spill list."""
-    settings = AGGRESSIVE | {"debug_parallel_query": "regress"}
+    """Sends every data type and kind of slot through batches and the spill list.
+
+    Every VACUUM, of a table of any size, is done by heap workers too.
+    """
+    settings = AGGRESSIVE | WORKERS | {"debug_parallel_query": "regress"}
     assert "tests passed" in run_regress(patched_prefix, settings)
 
 
