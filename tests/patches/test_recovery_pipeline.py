@@ -71,6 +71,8 @@ class Standby:
 
     def build_backlog(self, script=LOAD):
         self.conn.execute("SELECT pg_wal_replay_pause()")
+        paused = "SELECT pg_get_wal_replay_pause_state() = 'paused' AS done"
+        wait_until(lambda: self.conn.execute(paused).fetchone().done, "the pause")
         self.primary.psql(script)
         self.reach("pg_last_wal_receive_lsn")
 
@@ -78,11 +80,12 @@ class Standby:
         self.conn.execute("SELECT pg_wal_replay_resume()")
 
     def stop_in_mid_backlog(self):
-        """Replay waits at a commit, with the helper asleep on a full ring."""
+        """Replay waits at a commit early in a segment, so the helper can fill a small ring."""
         self.cluster.configure({"recovery_min_apply_delay": "1h"})
         self.cluster.reload()
         helper = self.helper()
-        self.build_backlog()
+        first = "INSERT INTO t (n) SELECT generate_series(1, 200);"
+        self.build_backlog(f"SELECT pg_switch_wal(); {first} {LOAD}")
         self.resume()
         wait_until(lambda: self.waits()[self.startup_pid()] == "RecoveryApplyDelay", "the delay")
         return helper
@@ -115,11 +118,12 @@ class Standby:
         query = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'startup'"
         return self.conn.execute(query).fetchone().pid
 
-    def ring_sizes(self):
-        """The sizes, in kB, of the dynamic shared memory files that replay has mapped."""
+    def shared_kilobytes(self):
+        """Replay's dynamic shared memory, apart from the statistics' whole megabytes."""
         maps = Path(f"/proc/{self.startup_pid()}/maps").read_text("utf-8")
         found = re.findall(r"^(\w+)-(\w+) .*/(?:PostgreSQL|mmap)\.\d+", maps, re.MULTILINE)
-        return sorted((int(end, 16) - int(start, 16)) // KB for start, end in found)
+        sizes = [(int(end, 16) - int(start, 16)) // KB for start, end in found]
+        return sum(size for size in sizes if size % KB)
 
 
 @pytest.fixture
@@ -163,7 +167,7 @@ def test_depth_follows_a_reload(new_standby):
     standby = new_standby({FORCE: "on"})
     assert standby.replay()[0] == 0
     assert standby.stats()[5:7] == (0, None)
-    others = standby.ring_sizes()
+    others = standby.shared_kilobytes()
 
     helper = None
     for depth in (4096, 64):
@@ -171,7 +175,7 @@ def test_depth_follows_a_reload(new_standby):
         helper = standby.helper(other_than=helper)
         pipelined, local = standby.replay()
         assert pipelined > 100 * local
-        assert sum(standby.ring_sizes()) - sum(others) == pytest.approx(depth, abs=64)
+        assert depth < standby.shared_kilobytes() - others <= depth + 64
 
     # With records of the old ring still in hand
     standby.stop_in_mid_backlog()
@@ -182,7 +186,7 @@ def test_depth_follows_a_reload(new_standby):
     standby.set_depth(0)
     wait_until(lambda: standby.stats().helper_pid is None, "the helper to exit")
     assert standby.replay()[0] == 0
-    assert standby.ring_sizes() == others
+    assert standby.shared_kilobytes() == others
 
 
 def test_helper_terminated_in_mid_backlog(new_standby):
