@@ -1,7 +1,8 @@
 """The conversation around a sweep: checks before it, results after it, and consent to apply."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import typer
@@ -39,7 +40,9 @@ def run_sweep(
     options: SweepOptions,
     applying: Applying | None,
     as_json: bool,
+    storage: str | None = None,
 ) -> None:
+    new_sweep = Sweep if storage is None else _shared(storage, bool(applying))
     workload = read_workload(files)
     for warning in workload.warnings:
         output.note(f"Warning: {warning}")
@@ -49,7 +52,7 @@ def run_sweep(
         if applying and server.has_rules:
             _check_can_apply(conn, server, applying)
         remember_workload(state, server.place, workload)
-        sweep = Sweep(conn, server, replayer, state, workload, options, output.note)
+        sweep = new_sweep(conn, server, replayer, state, workload, options, output.note)
         try:
             tunings = sweep.run()
         except KeyboardInterrupt:
@@ -79,6 +82,14 @@ def run_sweep(
     if "failed" in verdicts and not verdicts & {"faster", "no_gain"}:
         first = next(tuning for tuning in tunings if tuning.verdict == "failed")
         raise Error(f"No query could be measured. {first.name}: {first.reasons[0]}")
+
+
+def _shared(url: str, applying: bool) -> Callable[..., Sweep]:
+    # These load Optuna, which other sweeps need late or never.
+    from pgservo.drivers.shared_sweep import SharedSweep
+    from pgservo.pg.storage import storage_target
+
+    return partial(SharedSweep, storage=storage_target(url), applying=applying)
 
 
 def _check_can_apply(conn: Connection, server: Server, applying: Applying) -> None:

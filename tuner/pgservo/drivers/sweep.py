@@ -24,6 +24,12 @@ from pgservo.store.state import State
 from pgservo.store.sweeps import SweepLog
 from pgservo.units import describe_duration
 
+QUERY_TROUBLE = (SkipError, ServerError, CutOffError, GaveWayError)
+CANNOT_PAY = (
+    "The time that was left could not pay for its search and proof.",
+    "Give a larger --budget, or sweep it alone.",
+)
+
 
 @dataclass(frozen=True)
 class SweepOptions:
@@ -39,10 +45,10 @@ class SweepOptions:
 
 def text_hash(query: Query) -> str:
     """Names a query and its context in the state file, which keeps no SQL."""
-    return _hash(query.sql, query.role, query.search_path, sorted(query.baseline.items()))
+    return fingerprint(query.sql, query.role, query.search_path, sorted(query.baseline.items()))
 
 
-def _hash(*parts: object) -> str:
+def fingerprint(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
@@ -68,7 +74,7 @@ class Sweep:
 
         # A sweep may be resumed with another time budget, and with nothing else changed.
         terms = replace(options, seconds=0, fresh=False)
-        job = _hash(workload.entries, server.user, server.tier, terms)
+        job = fingerprint(workload.entries, server.user, server.tier, terms)
         self._log = SweepLog(state, server.place, job, options.fresh)
         self._started = time.monotonic() - self._log.seconds_before
         saved = self._log.load()
@@ -84,8 +90,7 @@ class Sweep:
             if tuning.name in self._queries and (tuning.verdict is None or tuning.queryid):
                 with self._working_on(tuning):
                     self._start(tuning)
-        self._search_all()
-        self._prove_all()
+        self._tune()
         self._log.finish()
         return self.tunings
 
@@ -99,43 +104,40 @@ class Sweep:
             time_baseline(subject, tuning)
             self._say(f"{tuning.name}: baseline {describe_duration(_baseline(tuning))}")
 
-    def _search_all(self) -> None:
-        total = sum(map(_baseline, self.tunings))
+    def _tune(self) -> None:
         waiting = [t for t in self.tunings if t.verdict is None and t.finalist is None]
-        for tuning in sorted(waiting, key=lambda t: -self._calls(t) * _baseline(t)):
+        for tuning in sorted(waiting, key=self._at_stake, reverse=True):
             with self._working_on(tuning):
-                self._search(tuning, schedule.candidates_each(self._options.seconds, total))
-
-    def _search(self, tuning: Tuning, count: int) -> None:
+                self._search(tuning)
         finalists = self._finalists()
-        held_back = sum(_proof_cost(other, len(finalists) + 1) for other in finalists)
-        held_back += schedule.cost_after_search(_baseline(tuning), len(finalists) + 1)
+        for tuning in sorted(finalists, key=self._at_stake, reverse=True):
+            if tuning.verdict is None:
+                with self._working_on(tuning):
+                    self._prove(tuning, len(finalists))
 
-        def may_go_on() -> bool:
-            return self._left() - held_back > schedule.CUT_OFF * _baseline(tuning)
-
-        if not tuning.trials and not may_go_on():
-            raise SkipError(
-                "The time that was left could not pay for its search and proof.",
-                "Give a larger --budget, or sweep it alone.",
-            )
+    def _search(self, tuning: Tuning) -> None:
+        if not tuning.trials and not self._may_search(tuning):
+            raise SkipError(*CANNOT_PAY)
+        total = sum(map(_baseline, self.tunings))
+        count = schedule.candidates_each(self._workers() * self._options.seconds, total)
         self._say(f"{tuning.name}: trying up to {count} candidates")
         subject, save = self.subjects[tuning.name], partial(self._save, tuning)
         search = Search(subject, tuning, self._options.budget, self._rng, save, self._prior)
-        search.try_candidates(count, may_go_on)
+        search.try_candidates(count, partial(self._may_search, tuning))
         self._proof(tuning).nominate(search.contenders())
 
-    def _prove_all(self) -> None:
+    def _may_search(self, tuning: Tuning) -> bool:
+        """Whether one more candidate leaves time for the proofs."""
         finalists = self._finalists()
+        proofs = sum(_proof_cost(t, len(finalists) + 1) for t in finalists if t.verdict is None)
+        held_back = proofs / self._workers()
+        held_back += schedule.cost_after_search(_baseline(tuning), len(finalists) + 1)
+        return self._left() - held_back > schedule.CUT_OFF * _baseline(tuning)
 
-        def saving(tuning: Tuning) -> float:
-            return self._calls(tuning) * (_baseline(tuning) - _finalist_seconds(tuning))
-
-        for tuning in sorted(finalists, key=saving, reverse=True):
-            if tuning.verdict is None and tuning.finalist:
-                self._say(f"{tuning.name}: proving {describe(tuning.finalist.candidate.settings)}")
-                with self._working_on(tuning):
-                    self._proof(tuning).prove(len(finalists))
+    def _prove(self, tuning: Tuning, finalists: int) -> None:
+        assert tuning.finalist
+        self._say(f"{tuning.name}: proving {describe(tuning.finalist.candidate.settings)}")
+        self._proof(tuning).prove(finalists)
 
     def _proof(self, tuning: Tuning) -> Proof:
         subject = self.subjects[tuning.name]
@@ -159,23 +161,28 @@ class Sweep:
         )
 
     @contextmanager
-    def _working_on(self, tuning: Tuning) -> Iterator[None]:
+    def _working_on(self, tuning: Tuning, credit: str = "") -> Iterator[None]:
         """One query's trouble ends that query, and not the sweep."""
         concluded = tuning.verdict
         try:
             yield
-        except (SkipError, ServerError, CutOffError, GaveWayError) as error:
+        except QUERY_TROUBLE as error:
             tuning.conclude(*outcome(error, self._queries[tuning.name]))
         self._save(tuning)
         if tuning.verdict and tuning.verdict != concluded:
             gain = f" {tuning.speedup:.2f}x" if tuning.verdict == "faster" else ""
-            self._say(f"{tuning.name}: {tuning.verdict.replace('_', ' ')}{gain}")
+            self._say(f"{tuning.name}: {tuning.verdict.replace('_', ' ')}{gain}{credit}")
 
     def _finalists(self) -> list[Tuning]:
         return [tuning for tuning in self.tunings if tuning.finalist]
 
-    def _calls(self, tuning: Tuning) -> int:
-        return self._queries[tuning.name].calls or 1
+    def _at_stake(self, tuning: Tuning) -> float:
+        """The query's total time; or once it has a finalist, what that would save."""
+        calls = self._queries[tuning.name].calls or 1
+        return calls * (_baseline(tuning) - _finalist_seconds(tuning))
+
+    def _workers(self) -> int:
+        return 1
 
     def _left(self) -> float:
         return self._options.seconds - (time.monotonic() - self._started)

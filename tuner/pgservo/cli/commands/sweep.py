@@ -27,6 +27,12 @@ def sweep(
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Start again instead of resuming.")
     ] = False,
+    storage: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help="Share the sweep with other workers, through this database."
+        ),
+    ] = None,
     dbname: options.Dbname = None,
     host: options.Host = None,
     port: options.Port = None,
@@ -54,4 +60,5 @@ def sweep(
         seconds, Budget(parse_size(memory), cpus), allow_volatile, allow_different_rows, role, fresh
     )
     target = Target.from_options(dbname, host, port, username)
-    run_sweep(files, target, state, terms, Applying(dry_run, yes) if apply else None, json)
+    applying = Applying(dry_run, yes) if apply else None
+    run_sweep(files, target, state, terms, applying, json, storage)

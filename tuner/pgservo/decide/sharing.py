@@ -1,0 +1,45 @@
+"""How progress passes between the clones of a shared sweep. Times travel only as ratios."""
+
+from dataclasses import replace
+
+from pgservo.records.sharing import Entry
+from pgservo.records.tuning import Pair, Trial, Tuning
+
+
+def accept(latest: dict[str, Entry], entry: Entry) -> None:
+    """Makes this its query's latest entry, unless another took the step first.
+
+    All workers read the entries in one order, so all agree on who won. That settles a race for a
+    query, and shuts out a worker that wakes after its query was taken over.
+    """
+    if entry.step == step_after(latest.get(entry.query)):
+        latest[entry.query] = entry
+
+
+def step_after(entry: Entry | None) -> int:
+    return entry.step + 1 if entry else 0
+
+
+def as_ratios(tuning: Tuning) -> Tuning:
+    """What holds for any clone: no id, relations or plans, and a baseline of 1."""
+    shared = Tuning("", "", baseline_ms=1.0)
+    adopt(shared, tuning)
+    return shared
+
+
+def adopt(tuning: Tuning, source: Tuning) -> None:
+    """Gives `tuning` the search, proof and verdict of `source`, scaled to its own baseline."""
+    assert tuning.baseline_ms
+    assert source.baseline_ms
+    scale = tuning.baseline_ms / source.baseline_ms
+
+    def scaled(trial: Trial) -> Trial:
+        return replace(trial, ms=trial.ms and scale * trial.ms, plan=None)
+
+    tuning.trials = [scaled(trial) for trial in source.trials]
+    tuning.finalist = source.finalist and scaled(source.finalist)
+    tuning.pairs = [Pair(scale * control, scale * candidate) for control, candidate in source.pairs]
+    tuning.speedup, tuning.interval = source.speedup, source.interval
+    tuning.verdict, tuning.reasons = source.verdict, list(source.reasons)
+    for warning in source.warnings:
+        tuning.warn(warning)

@@ -1,0 +1,246 @@
+"""A sweep that several workers share, each on its own clone of the database.
+
+Every worker times every baseline itself. That warms its clone, gives it its own query ids, and is
+the unit in which it writes and reads all other times. Searches and proofs are then shared out, one
+query at a time.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from pgservo.decide import sharing
+from pgservo.decide.features import shape
+from pgservo.drivers.sweep import (
+    CANNOT_PAY,
+    QUERY_TROUBLE,
+    Sweep,
+    SweepOptions,
+    fingerprint,
+)
+from pgservo.experiment.admission import SkipError, outcome
+from pgservo.experiment.subject import CONTROL
+from pgservo.knobs import Settings, catalog, describe
+from pgservo.pg.connection import Connection, Target
+from pgservo.pg.ledger import Joined, Ledger
+from pgservo.pg.replay import Replayer
+from pgservo.records.server import Server
+from pgservo.records.sharing import Entry
+from pgservo.records.tuning import Tuning, Verdict
+from pgservo.records.workload import Workload
+from pgservo.store.state import State
+from pgservo.units import describe_duration
+
+_POLL_SECONDS = 0.5
+
+
+class _TakenError(Exception):
+    """Another worker has the query now."""
+
+
+class SharedSweep(Sweep):
+    """One worker. Its state file gets the whole result, as if it had done all the work."""
+
+    _ledger: Ledger
+
+    def __init__(
+        self,
+        conn: Connection,
+        server: Server,
+        replayer: Replayer,
+        state: State,
+        workload: Workload,
+        options: SweepOptions,
+        say: Callable[[str], None],
+        storage: Target,
+        applying: bool,
+    ) -> None:
+        super().__init__(conn, server, replayer, state, workload, options, say)
+        self._storage, self._applying = storage, applying
+        self._positions = {query.name: index for index, query in enumerate(workload.queries)}
+        self._keys: dict[str, str] = {}
+        """What the ledger calls each query that this clone can share."""
+        self._latest: dict[str, Entry] = {}
+        self._seen: dict[str, Entry] = {}
+        self._excuses: dict[str, tuple[Verdict, str]] = {}
+        """Why this worker cannot finish a query. It is the verdict only if no other can."""
+        self._proved_here: set[str] = set()
+        self._holding: Tuning | None = None
+
+    def run(self) -> list[Tuning]:
+        # The same file may have another name on another machine.
+        workload = fingerprint([replace(q, name="", origin="") for q in self._queries.values()])
+        terms = _terms(self._server, self._options)
+        began = time.monotonic()
+        with Ledger(self._storage, workload, terms, self._options.fresh) as self._ledger:
+            self._started += time.monotonic() - began
+            self._say(_greeting(self._ledger.joined))
+            return super().run()
+
+    def _start(self, tuning: Tuning) -> None:
+        super()._start(tuning)
+        if tuning.verdict is None or tuning.trials:
+            # A clone with another plan, or far more data, has another problem to solve.
+            subject = self.subjects[tuning.name]
+            size = round(math.log2(1 + (subject.plan(CONTROL).root.cost or 0)))
+            how = fingerprint(self._plans(tuning, CONTROL), size, sorted(subject.defaults.items()))
+            self._keys[tuning.name] = f"{self._positions[tuning.name]}-{how[:16]}"
+
+    def _tune(self) -> None:
+        waiting = False
+        while unfinished := self._catch_up():
+            if tuning := next(filter(self._can_take, self._in_turn(unfinished)), None):
+                self._take(tuning)
+                waiting = False
+                continue
+            if all(tuning.name in self._excuses for tuning in unfinished):
+                if not self._ledger.workers:
+                    break
+                self._ledger.retire()
+            if not waiting and self._ledger.workers - {self._ledger.worker}:
+                self._say("Waiting for the other workers")
+                waiting = True
+            self._idle()
+        self._ledger.retire()
+        for tuning in self.tunings:
+            self._settle(tuning)
+
+    def _catch_up(self) -> list[Tuning]:
+        """Takes in the others' progress, and returns the queries that have no verdict yet."""
+        self._read()
+        for tuning in self.tunings:
+            entry = self._latest.get(self._keys.get(tuning.name, ""))
+            if entry and entry is not self._seen.get(tuning.name):
+                self._seen[tuning.name] = entry
+                with self._working_on(tuning, ", from another worker"):
+                    self._adopt(tuning, entry)
+        return [tuning for tuning in self.tunings if tuning.verdict is None]
+
+    def _adopt(self, tuning: Tuning, entry: Entry) -> None:
+        sharing.adopt(tuning, entry.progress)
+        if tuning.finalist and tuning.verdict in (None, "faster"):
+            # Until the plans are known to match, which an error here leaves unknown.
+            key, verdict, tuning.verdict = self._keys.pop(tuning.name), tuning.verdict, None
+            settings = tuning.finalist.candidate.settings
+            if self._plans(tuning, settings) != entry.plans:
+                tuning.pairs, tuning.speedup, tuning.interval = [], None, None
+                raise SkipError(
+                    f"{describe(settings)} led on another clone, but gives another plan here.",
+                    "Sweep it without --storage.",
+                )
+            self._keys[tuning.name], tuning.verdict = key, verdict
+
+    def _in_turn(self, tunings: list[Tuning]) -> list[Tuning]:
+        return sorted(tunings, key=lambda t: (t.finalist is not None, -self._at_stake(t)))
+
+    def _can_take(self, tuning: Tuning) -> bool:
+        if tuning.name in self._excuses:
+            return False
+        if self._left() > 0:
+            entry = self._latest.get(self._keys[tuning.name])
+            if entry and entry.held and entry.worker in self._ledger.workers:
+                return False
+            if tuning.trials or self._may_search(tuning):
+                return True
+        self._excuses[tuning.name] = ("skipped", " ".join(CANNOT_PAY))
+        return False
+
+    def _take(self, tuning: Tuning) -> None:
+        """Does the query's search or its proof, unless another worker gets there first."""
+        before = self._latest.get(self._keys[tuning.name])
+        with suppress(_TakenError):
+            self._publish(tuning, held=True)
+            if before and before.held:
+                self._say(f"{tuning.name}: taking over from a worker that stopped")
+            with self._working_on(tuning):
+                self._work(tuning)
+                self._publish(tuning, held=False)
+            if tuning.verdict:
+                self._proved_here.add(tuning.name)
+
+    def _work(self, tuning: Tuning) -> None:
+        self._holding = tuning
+        try:
+            if tuning.finalist:
+                # Searches that are still running may each add a finalist.
+                self._prove(tuning, sum(bool(t.finalist or not t.verdict) for t in self.tunings))
+            else:
+                self._search(tuning)
+        except QUERY_TROUBLE as error:
+            result = outcome(error, self._queries[tuning.name])
+            if isinstance(error, SkipError) and tuning.finalist and self._left() > 0:
+                tuning.conclude(*result)
+            else:
+                # This worker's budget, or its clone's trouble, says nothing about the others'.
+                self._excuses[tuning.name] = result
+        finally:
+            self._holding = None
+
+    def _settle(self, tuning: Tuning) -> None:
+        if tuning.verdict is None:
+            with self._working_on(tuning):
+                tuning.conclude(*self._excuses[tuning.name])
+        elif self._applying and tuning.settings and tuning.name not in self._proved_here:
+            assert tuning.finalist
+            self._say(f"{tuning.name}: comparing its rows on this clone")
+            with self._working_on(tuning):
+                self._proof(tuning).nominate([tuning.finalist])
+                tuning.verdict = tuning.verdict or "faster"
+
+    def _save(self, tuning: Tuning) -> None:
+        super()._save(tuning)
+        if tuning is self._holding:
+            self._publish(tuning, held=True)
+
+    def _publish(self, tuning: Tuning, held: bool) -> None:
+        key, seen = self._keys[tuning.name], self._seen.get(tuning.name)
+        plans = self._plans(tuning, tuning.finalist.candidate.settings) if tuning.finalist else ""
+        step, worker = sharing.step_after(seen), self._ledger.worker
+        self._ledger.write(Entry(key, step, worker, held, sharing.as_ratios(tuning), plans))
+        self._read()
+        if (self._latest[key].step, self._latest[key].worker) != (step, worker):
+            raise _TakenError
+        self._seen[tuning.name] = self._latest[key]
+
+    def _read(self) -> None:
+        for entry in self._ledger.read():
+            sharing.accept(self._latest, entry)
+
+    def _plans(self, tuning: Tuning, settings: Settings) -> str:
+        subject = self.subjects[tuning.name]
+        return fingerprint([shape(subject.plan(settings, case)) for case in subject.cases])[:16]
+
+    def _workers(self) -> int:
+        return max(1, len(self._ledger.workers))
+
+    def _idle(self) -> None:
+        """Waiting is not charged to the budget, which may yet be needed for a takeover."""
+        time.sleep(_POLL_SECONDS)
+        self._started += _POLL_SECONDS
+
+
+def _terms(server: Server, options: SweepOptions) -> dict[str, str]:
+    """What workers must have in common for one's result to hold for another."""
+    names = [name for name in (*catalog(), "shared_buffers") if name in server.settings]
+    return {
+        **{name: server.settings[name].shown for name in names},
+        "the major version": server.settings["server_version_num"].value[:-4],
+        "the tier": server.tier,
+        "the limit on parallel workers": str(server.max_workers),
+        "the role": fingerprint(server.user)[:16],
+        "--memory": str(options.budget.memory),
+        "--cpus": str(options.budget.cpus),
+        "--allow-volatile": str(options.allow_volatile),
+        "--allow-different-rows": str(options.allow_different_rows),
+    }
+
+
+def _greeting(joined: Joined) -> str:
+    if joined.age is not None:
+        return f"Joining the shared sweep {joined.name}, begun {describe_duration(joined.age)} ago."
+    greeting = f"Starting the shared sweep {joined.name}."
+    if joined.unlike:
+        greeting += f" Another of this workload differs in {', '.join(joined.unlike)}."
+    return greeting
