@@ -3,7 +3,8 @@
 import pytest
 
 from pgservo.pg.connection import Target
-from pgservo.pg.presence import take_post
+from pgservo.pg.presence import take_post, take_trial_post
+from pgservo.store.state import State
 from tests.support import wait_until
 from tests.support.databases import Database
 
@@ -44,11 +45,12 @@ def test_nothing_is_left(cli, new_cluster):
     used = everything(cluster)
     assert "--yes" in cli("remove", db=db, code=2).stderr
     assert "superuser" in cli("remove", "--yes", "-U", "App", db=db, code=1).stderr
-    with take_post(Target(cluster.conninfo("template1"))):
-        assert "daemon is running" in cli("remove", "--yes", db=db, code=4).stderr
-    wait_until(lambda: not db.sql("SELECT FROM pg_locks WHERE locktype = 'advisory'"))
+    for take in (take_post, take_trial_post):
+        with take(Target(cluster.conninfo("template1"))):
+            assert "Stop it first" in cli("remove", "--yes", db=db, code=4).stderr
+        wait_until(lambda: not db.sql("SELECT FROM pg_locks WHERE locktype = 'advisory'"))
     planned = cli.json("remove", "--dry-run", db=db)
-    assert planned["steps"][0]["what"].startswith("Roll back change 2")
+    assert planned["steps"][0]["what"].startswith("Undo change 2")
     assert everything(cluster) == used
 
     [restart] = cli.json("remove", "--yes", db=db)["by_hand"]
@@ -92,6 +94,15 @@ def test_what_is_the_users_is_left_and_named(cli, new_cluster):
     report = cli.json("remove", "--yes", db=db)
     assert report["steps"] == []
     assert [line.split()[0] for line in report["by_hand"] if "is off" in line] == ["Undo", "Remove"]
+
+
+def test_an_interrupted_change_is_undone_too(cli, new_cluster, state_file):
+    db = Database(new_cluster("stock"))
+    cli("system", "set", "work_mem=6MB", "--yes", db=db)
+    with State(state_file) as state:
+        state.rows("UPDATE changes SET status = 'intended'")
+    assert "which was interrupted" in cli("remove", "--yes", db=db).stderr
+    assert db.value("SHOW work_mem") == "4MB"
 
 
 def test_a_standby_has_files_of_its_own(cli, new_cluster):

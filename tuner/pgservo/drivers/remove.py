@@ -26,16 +26,16 @@ class Remover:
     say: Callable[[str], None]
 
     def plan(self) -> Removal:
-        rollbacks, removal = self._survey()
-        removal.steps[:0] = [Step(f"Roll back change {c.id} ({c.summary})") for c in rollbacks]
+        changes, removal = self._survey()
+        removal.steps[:0] = [Step(_undoing(change)) for change in changes]
         return removal
 
     def carry_out(self) -> list[str]:
         """Returns what is left to do by hand."""
-        if self.state:
+        if self.state and self._survey()[0]:
             changes = SettingChanges(self.target, self.state, self.say)
             changes.reconcile()
-            for change in self._survey()[0]:
+            for change in reversed(changes.standing()):
                 self._roll_back(changes, change.id)
         # Only now: a rollback can bring back an earlier value of one of our own settings.
         removal = self._survey()[1]
@@ -44,9 +44,12 @@ class Remover:
         return removal.by_hand
 
     def _survey(self) -> tuple[list[Change], Removal]:
+        """The server-wide changes that we can undo, and all the rest."""
         with traces.enter(self.target, None) as conn:
             if conn.value("SELECT current_setting('is_superuser')") != "on":
                 raise Error("Removing pgservo needs a superuser.", "Name one with -U.")
+            if presence.trial_holders(conn):
+                raise UnsafeError("pgservo is tuning recovery on this node.", "Stop it first.")
             config = system.read_configuration(conn)
             not_ours, node = _not_ours(conn, config), traces.on_node(conn)
             names = traces.databases(conn)
@@ -59,12 +62,11 @@ class Remover:
         removal = plan_removal(config, node, found, not_ours)
         removal.by_hand[:0] = closed
         made = system_changes.on_node(self.state, config) if self.state else []
-        rollbacks = system_changes.standing(made)[::-1]
+        changes = [change for change in made if change.status == "intended"]
+        changes += reversed(system_changes.standing(made))
         if not_ours:
-            removal.by_hand[:0] = [
-                f"Undo change {c.id} ({c.summary}). {not_ours}" for c in rollbacks
-            ]
-        return [] if not_ours else rollbacks, removal
+            removal.by_hand[:0] = [f"{_undoing(change)}. {not_ours}" for change in changes]
+        return [] if not_ours else changes, removal
 
     def _look_in(self, database: str) -> DatabaseTraces:
         with traces.enter(self.target, database) as conn:
@@ -101,6 +103,11 @@ class Remover:
                     f"This step failed: {step.what}. {statement} gave: {error.cause}.",
                     f"{fix}, and run the command again; the steps before this one are done.",
                 ) from None
+
+
+def _undoing(change: Change) -> str:
+    interrupted = ", which was interrupted" if change.status == "intended" else ""
+    return f"Undo change {change.id} ({change.summary}){interrupted}"
 
 
 def _not_ours(conn: Connection, config: Configuration) -> str | None:
