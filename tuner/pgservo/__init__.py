@@ -3,13 +3,13 @@
 Only the names in `__all__` are public. Every submodule is private, and may change in any release.
 """
 
-from typing import TYPE_CHECKING
+import typing as _typing
 
 from pgservo.errors import Error
 
 __all__ = ["Advice", "Error", "applied", "recommend"]
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from pgservo._api import applied, recommend
     from pgservo.records.advice import Advice
 else:
@@ -21,3 +21,6 @@ else:
         from pgservo import _api
 
         return getattr(_api, name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, *(name for name in globals() if name.startswith("__"))]

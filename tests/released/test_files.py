@@ -1,0 +1,171 @@
+"""Files that release 0.1 wrote open whole, and still do their jobs."""
+
+import hashlib
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from pydantic import TypeAdapter
+
+from pgservo.assets import asset, extension_version
+from pgservo.decide.drift import Baseline
+from pgservo.readers.workload import read_workload
+from pgservo.records.daemon import Heartbeat, Proposal, Saving
+from pgservo.records.server import Place
+from pgservo.store import journal, model, system_changes
+from pgservo.store.results import all_results
+from pgservo.store.shelves import anywhere
+from pgservo.store.state import State
+from tests.support.databases import Database
+from tests.support.queries import misjudged
+
+FILES = Path(__file__).with_name("0.1")
+MADE_ON = Place("7723261868195335566", "127.0.0.1:47263", "shop")
+EXTENSION_1_0 = "d1b679f73115a99b952386b9b324478af68bfcea52bdb82f19c7f38035d02490"
+SHELVES = {
+    "approval": Proposal,
+    "baseline": Baseline,
+    "heartbeat": Heartbeat,
+    "proposal": Proposal,
+    "proved again": str,
+    "replayed": float,
+    "saving": Saving,
+    "statement": str,
+}
+QUOTED = """SELECT current_setting('work_mem') FROM "Größe" WHERE n > 5"""
+
+
+def write_state(path, here=MADE_ON):
+    script = (FILES / "state.sql").read_text("utf-8")
+    script = script.replace(MADE_ON.cluster, here.cluster).replace(MADE_ON.node, here.node)
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(script)
+
+
+def restored(cluster, version=""):
+    dump = (FILES / "dump.sql").read_text("utf-8")
+    cluster.psql("CREATE ROLE tuner LOGIN IN ROLE pg_read_all_stats; CREATE DATABASE shop")
+    cluster.psql(dump.replace("WITH SCHEMA pgservo;", f"WITH SCHEMA pgservo {version};"), "shop")
+    return Database(cluster, "shop")
+
+
+def assert_whole(read, written):
+    """Each value that was written was read. A field that has been renamed would pass silently."""
+
+    def within(part, whole):
+        if isinstance(part, dict):
+            return all(key in whole and within(part[key], whole[key]) for key in part)
+        if isinstance(part, list):
+            return len(part) == len(whole) and all(map(within, part, whole))
+        return part == whole
+
+    assert len(read) == len(written) > 0
+    for record, (text,) in zip(read, written, strict=True):
+        again = TypeAdapter(type(record)).dump_json(record, warnings=False)
+        assert within(json.loads(text), json.loads(again)), text
+
+
+def test_every_value_in_the_state_file_is_read(state_file):
+    write_state(state_file)
+    with closing(sqlite3.connect(":memory:")) as old, State(state_file) as state:
+        old.executescript((FILES / "state.sql").read_text("utf-8"))
+
+        def written(sql, *params):
+            return old.execute(sql, params).fetchall()
+
+        assert_whole(all_results(state), written("SELECT progress FROM tunings"))
+        assert_whole(system_changes.watches(state)[::-1], written("SELECT watch FROM watches"))
+        assert_whole(
+            [model.load(state)], written("SELECT json_remove(trees, '$.version') FROM prior")
+        )
+        assert {topic for (topic,) in written("SELECT topic FROM shelves")} == SHELVES.keys()
+        for topic, kind in SHELVES.items():
+            values = [value for _, value in sorted(anywhere(state, topic, kind).items())]
+            stored = written("SELECT value FROM shelves WHERE topic = ? ORDER BY name", topic)
+            assert_whole(values, stored)
+        changes = journal.latest(state, 100)
+        stored = written("SELECT id, kind, status, reason, before, after FROM changes")
+        assert [(c.id, c.kind, c.status, c.reason, c.before, c.after) for c in changes] == [
+            (*plain, json.loads(before), json.loads(after)) for *plain, before, after in stored
+        ]
+
+
+def test_the_commands_carry_on_from_the_state_file_and_the_dump(cli, new_cluster, state_file):
+    db = restored(cluster := new_cluster("patched"))
+    identifier = str(db.value("SELECT system_identifier FROM pg_control_system()"))
+    write_state(state_file, Place(identifier, f"{cluster.host}:{cluster.port}", "shop"))
+    assert db.value("SELECT extversion FROM pg_extension WHERE extname = 'pgservo'") == (
+        extension_version()
+    )
+
+    status = cli.json("status", db=db)
+    assert (len(status["trials"]), len(status["proposals"])) == (1, 2)
+    assert status["saved_ms"] == pytest.approx(1139.3, abs=1)
+    assert "pairs" in cli("report", "--output=-", db=db).stdout
+    # It plans the sweep's query with the stored prior.
+    assert cli.json("recommend", "-", stdin=misjudged(300), db=db)["queries"][0]["reasons"]
+
+    cluster.psql("ALTER SYSTEM SET work_mem = '8MB'; ALTER SYSTEM SET random_page_cost = 1.5")
+    cluster.restart()
+    assert cli.json("system", "rollback", "--yes", db=db)["undoes"] == 15
+    assert (db.value("SHOW work_mem"), db.value("SHOW random_page_cost")) == ("5MB", "4")
+    cli("revert", "pairs", "--yes", db=db)
+    changes = {change["id"]: change["status"] for change in cli.json("history")["changes"]}
+    assert (changes[19], len(changes)) == ("done", 21)
+
+
+def test_the_rules_of_extension_1_0_last_through_its_update(cli, new_cluster):
+    assert hashlib.sha256(asset("gucs/extension/pgservo--1.0.sql").read_bytes()).hexdigest() == (
+        EXTENSION_1_0
+    )
+    db = restored(new_cluster("patched"), "VERSION '1.0'")
+    db.sql('INSERT INTO "Größe" VALUES (6)')
+
+    def held():
+        # As the role that the dump's grants are for.
+        rules = cli.json("rules", "list", "-U", "tuner", db=db)["rules"]
+        db.connect("tuner").execute("SELECT pgservo.drop_rule(1)")
+        exclusions = db.sql("SELECT * FROM pgservo.exclusion ORDER BY 1")
+        return [rule | {"last_matched": None} for rule in rules], exclusions, db.value(QUOTED)
+
+    rules, exclusions, work_mem = before = held()
+    states = {rule["state"] for rule in rules}
+    assert (len(rules), states) == (9, {"trial", "kept", "rejected", "reverted", "pinned", "stale"})
+    assert exclusions == [("application", "nightly billing"), ("role", "backup")]
+    assert work_mem == "9MB"
+    db.sql("ALTER EXTENSION pgservo UPDATE")
+    assert held() == before
+
+    # The export names the same statements by the same ids.
+    verdicts = cli.json("rules", "check", FILES / "rules.yaml", db=db)["rules"]
+    assert sum(each["reason"] == "Its statement has this id here." for each in verdicts) == 3
+
+
+def test_the_export_is_imported(cli, patched_db):
+    patched_db.sql('CREATE TABLE "Größe" AS SELECT 6 AS n')
+    # One rule has no specimen, and so needs its statement to have run.
+    sleep = "pg_sleep(CASE current_setting('jit') WHEN 'on' THEN %s::int ELSE %s::int END / 1e3)"
+    live = f"""SELECT current_setting('work_mem'), count(*),
+       {sleep}
+FROM customers, generate_series(1, 2) WHERE id = 1 AND name <> %s"""
+    patched_db.sql(live, (0, 0, ""))
+    imported = cli.json("rules", "import", FILES / "rules.yaml", "--yes", db=patched_db)["imported"]
+    assert len(imported) == 4
+    assert (patched_db.value(QUOTED), patched_db.sql(live, (0, 0, ""))[0][0]) == ("9MB", "1MB")
+
+
+def test_the_workload_is_read():
+    workload = read_workload([FILES / "workload.yaml"])
+    bound, literal = workload.queries
+    assert (bound.database, bound.role, bound.search_path) == ("shop", "app", "public")
+    assert (bound.calls, dict(bound.baseline)) == (3, {"work_mem": "2MB"})
+    assert {sample.values for sample in bound.samples} == {
+        ("Oslo", "7"),
+        ("Zürich", "7"),
+        (None, "7"),
+    }
+    texts = {sample.sql or literal.sql for sample in literal.samples}
+    assert texts == {f"SELECT name FROM customers WHERE id = {n}" for n in (7, 13)}
+    assert "undercounts" in workload.warnings[0]
