@@ -111,6 +111,11 @@ def test_stock_thresholds_are_blamed_on_a_very_large_table_only(server):
     assert diagnosis.neglect(replace(LARGE, dead_rows=600_000), server()) == []
 
 
+def test_without_a_readable_report_the_statistics_show_a_run_that_was_held_back(server):
+    assert "1,000,000 dead rows" in diagnosis.held_back(LARGE, LARGE, None, server())
+    assert diagnosis.held_back(LARGE, replace(LARGE, dead_rows=300), None, server()) is None
+
+
 def settle(seed, estimate, gain):
     """The degree that is kept, when work varies twofold, and times drift and have outliers."""
     noise = Random(seed)
