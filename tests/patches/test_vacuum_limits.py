@@ -82,7 +82,7 @@ def test_progress_counts_everyone(heap):
 
 def test_workers_share_one_cost_limit(heap):
     """Their sleeps overlap, so three must sleep three times as much to keep the serial rate."""
-    Twins(heap, indexes=0)
+    Twins(heap, indexes=0, **ONE)
     cost = {
         "vacuum_cost_delay": 4,
         "vacuum_cost_limit": 20,
@@ -94,9 +94,9 @@ def test_workers_share_one_cost_limit(heap):
     with vacuum.held_at(SCANNED) as done:
         vacuum.release()
         done.result()
-    # Each page costs 1 at least. Sleeps are never short, so load cannot fail this.
-    serial_ms = 600 / 20 * 4
-    assert number(r"delay time: ([\d.]+) ms", vacuum) > 2 * serial_ms
+    serial_ms = (number(r"(\d+) hits", vacuum) + number(r"(\d+) reads", vacuum)) / 20 * 4
+    # Fewer than three run at the start and at the end. Load can only lengthen a sleep.
+    assert number(r"delay time: ([\d.]+) ms", vacuum) > 1.6 * serial_ms
 
 
 def test_verbose_includes_the_buffers_and_wal_of_workers(heap):
