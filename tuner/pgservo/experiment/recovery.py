@@ -19,6 +19,10 @@ LOOK_SECONDS = 0.25
 _SAMPLES_A_BLOCK = 4
 _SETTLING_SHARE = 0.25
 _HELPER_SECONDS = 5
+_NO_HELPER = (
+    "The helper did not start. It needs a free slot of max_worker_processes, and shared memory; "
+    "the server's log says which it lacked."
+)
 
 
 class _OverError(Exception):
@@ -77,7 +81,7 @@ class Comparison:
         try:
             self._pair(trial)
         except _NoHelperError:
-            trial.note = "The helper did not start. It needs a free slot of max_worker_processes."
+            trial.note = _NO_HELPER
             return []
         won = pairs.judge(trial.pairs)
         if won is None:
