@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 
+from tests.patches.pipeline import FORCE, counters
 from tests.patches.recovered import CACHE, DEPTH, assert_same, recover
 from tests.support import wait_until
 from tests.support.databases import Database
@@ -30,6 +31,7 @@ INSERT INTO accounts SELECT g, 0, ARRAY[g % 10], 'new' FROM generate_series(1, 5
 CREATE TABLE scratch_0 (n int, pad char(100));
 CREATE TABLE scratch_1 (n int, pad char(100));
 """
+MB = 1 << 20
 DEPTHS_KB = (64, 128, 256)
 # Each statement with its weight. {n} is from 1 to 5000, and {own} a table of the client's own.
 STATEMENTS = {
@@ -45,8 +47,7 @@ STATEMENTS = {
     "VACUUM FULL {own}": 1,
     "DROP TABLE {own}; CREATE TABLE {own} (n int, pad char(100))": 1,
     "VACUUM (SKIP_LOCKED) accounts": 1,
-    "SELECT pg_switch_wal()": 0.3,
-    "CHECKPOINT": 0.2,
+    "SELECT pg_switch_wal()": 0.1,
     "SELECT pg_logical_emit_message(false, 'large', repeat('m', {n} * 100))": 1,
 }
 LARGER_THAN_ANY_DEPTH = "SELECT pg_logical_emit_message(false, 'large', repeat('m', 300000), true)"
@@ -71,17 +72,24 @@ def _kill_under_load(cluster, rng):
     database = Database(cluster)
     watcher, *clients = (database.connect(prepare_threshold=None) for _ in range(3))
     written = "SELECT pg_current_wal_insert_lsn() - '0/0'"
-    goal = watcher.execute(written).fetchone()[0] + rng.randint(1 << 20, 8 << 20)
+
+    def let_it_write(least, most):
+        goal = watcher.execute(written).fetchone()[0] + rng.randint(least, most)
+        wait_until(lambda: watcher.execute(written).fetchone()[0] > goal, "enough WAL")
+
     victim = rng.choice(clients).info.backend_pid
     with ThreadPoolExecutor() as pool:
         loads = [
             pool.submit(_load, conn, rng.random(), f"scratch_{i}") for i, conn in enumerate(clients)
         ]
         try:
-            wait_until(lambda: watcher.execute(written).fetchone()[0] > goal, "enough WAL")
+            # Half the time, redo starts at a checkpoint taken under load.
+            if rng.random() < 0.5:
+                let_it_write(0, MB)
+                watcher.execute("CHECKPOINT")
+            let_it_write(3 * MB, 8 * MB)
             watcher.execute(LARGER_THAN_ANY_DEPTH)
-            goal = watcher.execute(written).fetchone()[0] + rng.randint(0, 1 << 20)
-            wait_until(lambda: watcher.execute(written).fetchone()[0] > goal, "more WAL")
+            let_it_write(0, MB)
         finally:
             # The postmaster ends the other processes at once, and then itself.
             os.kill(victim, signal.SIGKILL)
@@ -97,15 +105,20 @@ def check_kills(new_cluster, stock_prefix, seed, kills):
     pages = {"full_page_writes": seed % 2 == 0, "wal_compression": rng.choice(["off", "lz4"])}
     cluster = new_cluster("patched", SERVER | pages, initdb=["--wal-segsize=1"])
     cluster.psql(SCHEMA)
-    for _ in range(kills):
+    for kill in range(kills):
         _kill_under_load(cluster, rng)
         settings = {
             CACHE: "on",
             DEPTH: f"{rng.choice(DEPTHS_KB)}kB",
+            # Unforced, what the helper decodes depends on timing, as it does in production.
+            FORCE: kill % 3 != 1,
             "recovery_prefetch": rng.choice(["try", "try", "off"]),
             "shared_buffers": rng.choice(["512kB", "32MB"]),
         }
         ours = recover(cluster.prefix, cluster, settings)
         assert_same(ours, recover(stock_prefix, cluster))
+        used = counters(ours.log)
+        assert used["cache_hits"] > 0
+        assert used["pipelined_records"] > 0 or not settings[FORCE]
         cluster.configure(settings | {"shared_buffers": SERVER["shared_buffers"]})
         cluster.start()

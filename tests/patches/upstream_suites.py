@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.patches.kills import check_kills
 from tests.patches.lab import AGGRESSIVE
 from tests.patches.pipeline import FORCED, UNFORCED, counters, pipelined_share
 from tests.patches.vacuum_lab import WORKERS
@@ -44,3 +45,8 @@ def test_regression_wal_replays_consistently(patched_prefix):
     run = run_tap(patched_prefix, RECOVERY, UNFORCED, [STREAM_REGRESS], "wal_consistency_checking")
     assert "Result: PASS" in run.report
     assert counters(run.server_logs)["pipelined_records"] > 100_000
+
+
+@pytest.mark.parametrize("seed", range(2, 12))
+def test_recovery_after_a_kill_equals_stock(new_cluster, extension_prefix, seed):
+    check_kills(new_cluster, extension_prefix, seed, kills=5)
