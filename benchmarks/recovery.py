@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psycopg
 
-from benchmarks.harness import Arm, interleave, print_table, progress, ratio
+from benchmarks.harness import Arm, Ratio, interleave, print_table, progress, ratio
 from benchmarks.recovery_rig import LOADS, Recording, record, wait_for
 from pgservo.server.build import build_server
 from pgservo.server.cluster import Cluster, Settings
@@ -42,26 +42,49 @@ def servers(stock: Path, patched: Path, depth: str) -> Servers:
     }
 
 
-def speed(arms: Servers, recordings: Mapping[str, Recording], rounds: int, only: str) -> None:
-    others = [name for name in arms if name != "stock"]
-    rows: list[list[object]] = []
-    pooled: dict[str, list[float]] = {name: [] for name in arms}
-    for case in itertools.product(recordings, MODES, BUFFERS):
-        if not re.search(only, " ".join(case)):
-            continue
-        load, mode, size = case
-        replay = partial(MODES[mode], recordings[load])
-        buffers = {"shared_buffers": BUFFERS[size]}
-        runs = {n: partial(replay, prefix, {**s, **buffers}) for n, (prefix, s) in arms.items()}
-        # Every run starts a new server, so a round of warm-up would warm nothing.
-        times = interleave(runs, rounds, warmup=0)
-        gains = [ratio(times["stock"], times[name]) for name in others]
-        rows.append([*case, f"{statistics.median(times['stock']):.2f}", *gains])
-        progress(", ".join(map(str, rows[-1])))
-        for name in arms:
-            pooled[name] += times[name]
-    rows.append(["all", "", "", "", *(ratio(pooled["stock"], pooled[name]) for name in others)])
-    print_table(["Load", "Recovery", "Data", "Stock, s", *others], rows)
+def replays(arms: Servers, recording: Recording, mode: str, size: str) -> dict[str, Arm]:
+    buffers = {"shared_buffers": BUFFERS[size]}
+    return {
+        name: partial(MODES[mode], recording, prefix, {**settings, **buffers})
+        for name, (prefix, settings) in arms.items()
+    }
+
+
+def speed(arms: Servers, recordings: Mapping[str, Recording], minutes: float, only: str) -> None:
+    """As many rounds as fit in the time, and at least two. Each runs every arm of every case."""
+    cases = {
+        (load, mode, size): replays(arms, recordings[load], mode, size)
+        for load, mode, size in itertools.product(recordings, MODES, BUFFERS)
+        if re.search(only, f"{load} {mode} {size}")
+    }
+    if not cases:
+        raise SystemExit(f'No case matches "{only}". One is "pgbench standby fits".')
+    times = {case: {name: list[float]() for name in arms} for case in cases}
+    started, rounds = time.monotonic(), 0
+    while rounds < 2 or (time.monotonic() - started) * (1 + 1 / rounds) < minutes * 60:
+        for case, runs in cases.items():
+            # Every run starts a new server, so a round of warm-up would warm nothing.
+            for name, seconds in interleave(runs, rounds=1, warmup=0).items():
+                times[case][name] += seconds
+            last = ", ".join(f"{name} {each[-1]:.3f} s" for name, each in times[case].items())
+            progress(f"Round {rounds + 1}, {' '.join(case)}: {last}")
+        rounds += 1
+
+    def gains(seconds: Mapping[str, list[float]]) -> list[Ratio]:
+        return [ratio(seconds["stock"], seconds[name]) for name in arms if name != "stock"]
+
+    pooled = {name: [s for each in times.values() for s in each[name]] for name in arms}
+    print(f"{rounds} rounds.\n")
+    print_table(
+        ["Load", "Recovery", "Data", "Stock, s", *list(arms)[1:]],
+        [
+            *(
+                [*case, f"{statistics.median(t['stock']):.2f}", *gains(t)]
+                for case, t in times.items()
+            ),
+            ["all", "", "", "", *gains(pooled)],
+        ],
+    )
 
 
 def processes(cluster: Cluster) -> list[Path]:
@@ -99,7 +122,7 @@ def commit_latency(conn: psycopg.Connection[tuple[object, ...]]) -> float:
     return statistics.median(times)
 
 
-def idle(arms: Servers, rounds: int) -> None:
+def idle(arms: Servers) -> None:
     """Each arm is a streaming standby of a stock primary of its own."""
     standbys: dict[str, Cluster] = {}
     commits: dict[str, Arm] = {}
@@ -115,7 +138,7 @@ def idle(arms: Servers, rounds: int) -> None:
             conn = stack.enter_context(psycopg.connect(primary.conninfo(), autocommit=True))
             conn.execute("SET synchronous_commit = remote_apply")
             commits[name] = partial(commit_latency, conn)
-        latency = interleave(commits, rounds * 8)
+        latency = interleave(commits, rounds=60)
         time.sleep(1)
         before = {name: cpu_seconds(standby) for name, standby in standbys.items()}
         time.sleep(IDLE_SECONDS)
@@ -154,7 +177,7 @@ def memory(arms: Servers, recording: Recording) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--minutes", type=float, default=7, help="for the speed part")
     parser.add_argument("--depth", default="1MB", help="of the pipeline")
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--only", default="", help='a pattern for cases, like "bulk .* fits"')
@@ -169,9 +192,9 @@ def main() -> None:
         # Or the kernel would write the copies out in the middle of a measurement.
         os.sync()
         if "speed" in args.parts:
-            speed(arms, recordings, args.rounds, args.only)
+            speed(arms, recordings, args.minutes, args.only)
         if "idle" in args.parts:
-            idle(arms, args.rounds)
+            idle(arms)
         if "memory" in args.parts:
             memory(arms, recordings["bulk"])
 
