@@ -34,4 +34,4 @@ def changed_collations(conn: Connection) -> list[ChangedCollation]:
         # So that names come with their schemas.
         conn.set_local({"search_path": "pg_catalog"})
         rows = conn.rows(_CHANGED)
-    return [ChangedCollation(*row[:3], tuple(row[3])) for row in rows]
+    return [ChangedCollation(name, was, now, tuple(indexes)) for name, was, now, indexes in rows]
