@@ -37,6 +37,15 @@ INDEXED = ("id", "scattered", "grouped", "at")
 DELETE = "DELETE FROM t WHERE id % 5 = 0"
 WARM = "SELECT pg_prewarm(oid) FROM pg_class WHERE relname = 't' OR relname LIKE 't\\_%'"
 ONE_WORKER = {"pgservo.vacuum_heap_workers": 1}
+# As many dead items as pages can hold, on enough pages to fill several megabytes with them.
+PACKED = """
+DROP TABLE t;
+CREATE UNLOGGED TABLE t (id int);
+CREATE INDEX ON t (id) WHERE id IS NOT NULL;
+BEGIN;
+INSERT INTO t SELECT NULL FROM generate_series(1, 7000) a, generate_series(1, 7000) b;
+ROLLBACK;
+"""
 # One chunk of 512 pages with 291 dead items on each, at 2 bytes an item.
 CHUNK_BYTES = 512 * 291 * 2
 
@@ -55,7 +64,7 @@ class Run:
             "DROP DATABASE IF EXISTS copy;"
             f"CREATE DATABASE copy TEMPLATE {self.template} STRATEGY file_copy"
         )
-        if self.template != "evicted":
+        if self.template in ("bare", "indexed"):
             self.cluster.psql(f"{WARM}; {DELETE}", "copy")
         with psycopg.connect(self.cluster.conninfo("copy"), autocommit=True) as conn:
             for name, value in self.settings.items():
@@ -124,13 +133,18 @@ def four_indexes(stock: Cluster, patched: Cluster, rounds: int) -> None:
 
 
 def memory(stock: Cluster, patched: Cluster, rounds: int) -> None:
+    progress("Memory")
+    patched.psql("CREATE DATABASE packed TEMPLATE bare STRATEGY file_copy")
+    patched.psql(PACKED, "packed")
     rows = []
-    for kilobytes in (1024, 1536, 65536):
-        run = Run(patched, "indexed", ONE_WORKER | {"maintenance_work_mem": kilobytes})
+    for kilobytes in (64, 1024, 8192):
+        run = Run(patched, "packed", ONE_WORKER | {"maintenance_work_mem": kilobytes})
         run()
         peak, bound = run.stat("dead_item_peak_bytes"), kilobytes * 1024 + 2 * CHUNK_BYTES
         rows.append([kilobytes, run.stat("index_passes"), peak // 1024, bound // 1024])
     print_table(["maintenance_work_mem, kB", "Index passes", "Peak, kB", "Bound, kB"], rows)
+    if any(peak > bound for *_, peak, bound in rows):
+        raise SystemExit("Dead items took more memory than they may.")
 
 
 PARTS: dict[str, Callable[[Cluster, Cluster, int], None]] = {

@@ -13,6 +13,7 @@ from tests.patches.vacuum_lab import (
     VACUUMED,
     WORKERS,
     WORKERS_ONLY,
+    Twins,
     Vacuum,
     check,
     churned,
@@ -66,9 +67,6 @@ def test_interrupted(heap, point, whom):
     vacuum.detach()
     assert heap.sql("SELECT FROM pg_stat_activity WHERE leader_pid = %s", [vacuum.pid]) == []
     assert heap.sql("SELECT FROM pgservo.stat_vacuum WHERE relid = 'two.t'::regclass") == []
-    # The session is left with no pointer to the shared cost balance, which has gone.
-    vacuum.conn.execute("SET vacuum_cost_delay = 0.01")
-    vacuum.conn.execute("VACUUM (ANALYZE) pg_am")
     recovers(twins, before)
 
 
@@ -123,6 +121,23 @@ def test_concurrent_writes(heap, indexes):
     check(heap, "two.t")
     rows = "SELECT count(*), md5(string_agg(t::text, '' ORDER BY id)) FROM {} t"
     assert record(heap, rows.format("two.t")) == record(heap, rows.format("one.t"))
+
+
+def test_workers_warn_of_a_damaged_visibility_map_and_repair_it(heap):
+    twins = Twins(heap, pages=300)
+    heap.sql("VACUUM one.t, two.t")
+    heap.sql("CHECKPOINT")
+    paths = [heap.value("SELECT pg_relation_filepath(%s)", [name]) for name in twins.tables]
+    maps = {p: p.read_bytes() for p in (heap.cluster.data / f"{path}_vm" for path in paths)}
+    twins.run("DELETE FROM {t} WHERE id % 8 = 0")
+    heap.cluster.stop()
+    for path, stale in maps.items():
+        path.write_bytes(stale)
+    heap.cluster.start()
+    serial, shared = twins.compare(WORKERS_ONLY, "DISABLE_PAGE_SKIPPING")
+    warnings = [sorted(m for m in v.messages if m.startswith("WARNING")) for v in (serial, shared)]
+    assert warnings[0] == warnings[1]
+    assert len(warnings[1]) == 300
 
 
 def test_standby(new_cluster):

@@ -1,10 +1,12 @@
 """What a parallel VACUUM reports, and the limits that it keeps."""
 
 import re
+import time
 
 import pytest
 
 from tests.patches.vacuum_lab import (
+    DEBUG,
     SCANNED,
     SERVER,
     VACUUMED,
@@ -43,6 +45,13 @@ def test_number_of_workers(heap, pages, settings, options, workers):
     Twins(heap, pages, **ONE)
     found = Vacuum(heap, "two.t", settings, options).run().stats
     assert (found["heap_workers_planned"], found["heap_workers"]) == (workers, workers)
+
+
+def test_no_workers_for_pages_that_will_be_skipped(heap):
+    Twins(heap, 200, **ONE)
+    steps = ["", "", "FREEZE", "FREEZE", "DISABLE_PAGE_SKIPPING"]
+    launched = [Vacuum(heap, "two.t", WORKERS, step).run().stats["heap_workers"] for step in steps]
+    assert launched == [2, 0, 2, 0, 2]
 
 
 def test_heap_and_index_workers_take_turns_in_one_slot(heap):
@@ -99,6 +108,16 @@ def test_workers_share_one_cost_limit(heap):
     assert number(r"delay time: ([\d.]+) ms", vacuum) > 1.6 * serial_ms
 
 
+def test_throttled_workers_do_not_wake_the_leader_to_report_progress(heap):
+    """A message would end the leader's sleep early. Reports come a second apart."""
+    Twins(heap, indexes=0, **ONE)
+    vacuum = Vacuum(heap, "two.t", WORKERS_ONLY | {"vacuum_cost_delay": 0.01})
+    started = time.monotonic()
+    with vacuum.held_at(SCANNED, participants=2):
+        quick = time.monotonic() - started < 1
+        assert heap.value("SELECT heap_blks_scanned FROM pg_stat_progress_vacuum") == 0 or not quick
+
+
 def test_verbose_includes_the_buffers_and_wal_of_workers(heap):
     serial, shared = churned(heap, indexes=0).compare(WORKERS_ONLY)
     for pattern in (r"WAL usage: (\d+) records", r"(\d+) dirtied"):
@@ -110,12 +129,13 @@ def test_failsafe_that_triggers_in_mid_scan(new_cluster):
     install(database)
     database.sql("CREATE EXTENSION xid_wraparound")
     churned(database, **ONE)
-    vacuum = Vacuum(database, "two.t", WORKERS | {"vacuum_failsafe_age": 0}, "FREEZE")
-    with vacuum.held_at(SCANNED) as done:
+    vacuum = Vacuum(database, "two.t", WORKERS_ONLY | DEBUG | {"vacuum_failsafe_age": 0}, "FREEZE")
+    with vacuum.held_at(SCANNED, participants=2) as done:
         database.sql("SELECT consume_xids(110000)")
         vacuum.release()
         done.result()
-    assert vacuum.log.count('bypassing nonessential maintenance of table "postgres.two.t"') == 1
+    assert vacuum.log.count("WARNING: bypassing nonessential maintenance") == 1
+    assert "DEBUG: bypassing nonessential maintenance" in vacuum.log, "from a worker"
     assert "index scan bypassed by failsafe" in vacuum.log
     assert "new relfrozenxid" in vacuum.log
     assert "truncated" not in vacuum.log
@@ -146,7 +166,7 @@ def test_eager_scanning_keeps_both_caps(heap, wide):
     failing = Vacuum(heap, wide, WORKERS_ONLY | {"vacuum_freeze_min_age": created + 10}).run()
     # 122 failures for each 4096 pages; the first region is of random length.
     assert 2 * 122 <= number(r"(\d+) eagerly scanned", failing) <= 4 * 122
-    assert "0 pages set all-frozen" in failing.log
+    assert ", 0 pages set all-frozen" in failing.log
 
     freezing = Vacuum(heap, wide, WORKERS_ONLY | {"vacuum_freeze_min_age": 0}).run()
     assert 1640 <= number(r"(\d+) eagerly scanned", freezing) <= 1640 + 122

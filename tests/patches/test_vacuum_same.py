@@ -5,6 +5,7 @@ import random
 import pytest
 
 from tests.patches.vacuum_lab import (
+    DEBUG,
     LITTLE_MEMORY,
     ROWS_PER_PAGE,
     VACUUMED,
@@ -18,8 +19,6 @@ from tests.patches.vacuum_lab import (
     state,
     stats,
 )
-
-CHUNK_BYTES = 512 * 291 * 2
 
 
 @pytest.mark.parametrize("settings", [WORKERS, WORKERS_ONLY], ids=["with leader", "workers only"])
@@ -50,7 +49,6 @@ def test_several_index_passes(heap, indexes):
     _, shared = churned(heap, pages=3000, indexes=indexes).compare(WORKERS | LITTLE_MEMORY)
     assert shared.stats["heap_workers"] == 2
     assert shared.stats["index_passes"] >= 2
-    assert shared.stats["dead_item_peak_bytes"] <= 64 * 1024 + 3 * CHUNK_BYTES
 
 
 @pytest.mark.parametrize("indexes", [0, 4])
@@ -110,9 +108,17 @@ def test_full_pages_with_any_share_of_dead_rows(heap, seed):
         if offset <= [63, 64, per_page][seed]
     ]
     twins.run(f"DELETE FROM {{t}} WHERE id IN ({', '.join(map(str, dead))})")
-    _, shared = twins.compare(WORKERS)
+    _, shared = twins.compare(WORKERS | DEBUG)
+    assert shared.log.count("flattened the TIDs") == 2, "in the leader and in an index worker"
     assert (shared.stats["heap_workers"], shared.stats["dead_items"]) == (1, len(dead))
     assert state(heap, "two.t")["index_tuples"] == [20000 - len(dead)] * 2
+
+
+@pytest.mark.parametrize(("memory", "copies"), [("256kB", 0), ("4MB", 1)])
+def test_the_bitmap_needs_spare_memory(heap, memory, copies):
+    settings = WORKERS | DEBUG | {"maintenance_work_mem": memory}
+    _, shared = churned(heap, pages=100).compare(settings)
+    assert shared.log.count("flattened the TIDs") == copies
 
 
 def test_few_dead_rows_bypass_the_indexes_even_with_little_memory(heap):

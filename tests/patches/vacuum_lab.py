@@ -29,6 +29,7 @@ WORKERS = {"pgservo.vacuum_heap_workers": 2}
 # The leader only waits, so every page and every count goes through a worker.
 WORKERS_ONLY = WORKERS | {"debug_parallel_query": "on"}
 LITTLE_MEMORY = {"maintenance_work_mem": "64kB"}
+DEBUG = {"client_min_messages": "debug2"}
 
 # Each participant passes one of these after each of its chunks.
 SCANNED, VACUUMED = "vacuum-chunk-scanned", "vacuum-chunk-vacuumed"
@@ -115,8 +116,11 @@ class Vacuum:
         self.conn = database.connect()
         self.pid = self.conn.info.backend_pid
         self.messages = []
-        self.conn.add_notice_handler(lambda n: self.messages.append(n.message_primary))
+        self.conn.add_notice_handler(self._note)
         configure(self.conn, settings)
+
+    def _note(self, notice):
+        self.messages.append(f"{notice.severity}: {notice.message_primary}")
 
     def run(self):
         self.conn.execute(self.statement)
