@@ -3,6 +3,7 @@
 import pytest
 
 from pgservo.server.cluster import Cluster
+from tests.patches.pipeline import counters
 from tests.patches.recovered import CACHE, assert_same, recover
 from tests.support import wait_until
 
@@ -145,6 +146,16 @@ def test_counters_follow_the_setting(pair):
     pair.assert_equal()
 
 
+def test_block_that_only_the_prefetcher_finds_is_a_miss(pair):
+    pair.switch("off")
+    pair.replay("CREATE TABLE wide AS SELECT g, ''::char(1500) FROM generate_series(1, 1000) AS g")
+    pair.switch("on")
+    _, before = pair.counters()
+    pair.replay("DELETE FROM wide")
+    # Five rows a page.
+    assert 200 <= pair.counters()[1] - before < 250
+
+
 def test_hits_count_as_use_and_leave_no_pins(pair):
     """A block that replay keeps using must not look idle to the clock sweep."""
     file = pair.primary.psql("SELECT pg_relation_filenode('t')", "lab")
@@ -175,3 +186,4 @@ def test_crash_recovery_writes_the_same_files_as_stock(
     for pool in ("256kB", "128MB"):
         ours = recover(primary.prefix, backup, {CACHE: "on", "shared_buffers": pool})
         assert_same(ours, stock)
+        assert counters(ours.log)["cache_hits"] > 10_000
