@@ -140,9 +140,13 @@ def new_standby(primary, new_cluster):
         standby.conn.close()
 
 
-def test_stock_has_only_the_lag(extension_db):
-    [row] = extension_db.sql("SELECT * FROM pgservo.stat_recovery")
-    assert row == (None,) * 9
+def test_stock_has_only_the_lag(primary, new_cluster, extension_prefix):
+    standby = Standby(primary, new_cluster(standby_of=primary, prefix=extension_prefix))
+    with standby.conn:
+        standby.build_backlog()
+        stats = standby.stats()._asdict()
+    assert stats.pop("lag_bytes") > 1_000_000
+    assert set(stats.values()) == {None}
 
 
 def test_counters_in_the_view_and_the_log(new_standby):
@@ -193,12 +197,14 @@ def test_helper_terminated_in_mid_backlog(new_standby):
     standby = new_standby(FORCED)
     helper = standby.stop_in_mid_backlog()
     standby.conn.execute("SELECT pg_terminate_backend(%s, 60000)", [helper])
-    assert standby.stats().helper_pid is None
+    before = standby.stats()
+    assert before.helper_pid is None
     # Promotion ends the delay without a reload, which would bring a new helper at once.
     standby.cluster.promote()
     assert standby.cluster.psql(CONTENTS) == standby.primary.psql(CONTENTS)
     assert "recovery decoder has exited, continuing replay without it" in standby.cluster.log()
-    assert 0 < pipelined_share(standby.cluster.log()) < 1
+    assert before.pipelined_records > 0
+    assert standby.stats().local_records > before.local_records + 1000
 
 
 def test_a_frozen_helper_does_not_hold_up_replay(new_standby):
@@ -207,7 +213,11 @@ def test_a_frozen_helper_does_not_hold_up_replay(new_standby):
     wait_until(lambda: standby.waits()[helper] == "RecoveryDecoderMain", "an idle helper")
     os.kill(helper, signal.SIGSTOP)
     try:
-        assert standby.replay()[0] == 0
+        waited = standby.stats().replay_wait_ms
+        pipelined, local = standby.replay()
+        assert pipelined == 0
+        # It waits once, not a millisecond for each record.
+        assert standby.stats().replay_wait_ms - waited < local / 2
     finally:
         os.kill(helper, signal.SIGCONT)
     wait_until(lambda: standby.replay()[0] > 0, "the helper to be used again")

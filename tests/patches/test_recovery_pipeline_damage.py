@@ -22,6 +22,7 @@ from tests.patches.pipeline import (
     pipelined_share,
 )
 from tests.patches.recovered import assert_same, recover
+from tests.support import wait_until
 
 PAGE = 8192
 HEADER = struct.Struct("<IIQBBxxI")  # XLogRecord: length, xid, prev, info, rmid, CRC
@@ -186,14 +187,29 @@ def test_damage_ends_recovery_as_on_stock(crashed, extension_prefix, patched_pre
     try:
         reason = damage(wal)
         stock = recover(extension_prefix, crashed.cluster, shared)
-        ours = recover(patched_prefix, crashed.cluster, FORCED | shared)
+        forced = recover(patched_prefix, crashed.cluster, FORCED | shared)
+        unforced = recover(patched_prefix, crashed.cluster, UNFORCED | shared)
     finally:
         wal.restore()
     assert re.search(reason, complaint(stock.log))
     assert lsn(stock.last_record) < crashed.records[-1][0]
-    assert complaint(ours.log) == complaint(stock.log)
-    assert_same(ours, stock)
-    assert pipelined_share(ours.log) > 0.99
+    for ours in (forced, unforced):
+        assert complaint(ours.log) == complaint(stock.log)
+        assert_same(ours, stock)
+    assert pipelined_share(forced.log) > 0.99
+
+
+def test_prefetching_never_replays_a_page_of_a_foreign_timeline(crashed, patched_prefix):
+    wal = Wal(crashed, "prefetch")
+    try:
+        reason = foreign_timeline(wal)
+        ours = recover(patched_prefix, crashed.cluster, FORCED)
+    finally:
+        wal.restore()
+    page = lsn(re.search(rf"{reason} .* LSN (\w+/\w+)", complaint(ours.log))[1])
+    before = [at for at, length in crashed.records if at + length <= page]
+    # The default prefetch distance is 64 blocks, and nearly every record here has one.
+    assert lsn(ours.last_record) in before[-100:]
 
 
 @pytest.fixture(scope="module")
@@ -203,11 +219,16 @@ def intact(crashed, extension_prefix):
 
 @pytest.mark.parametrize("settings", [FORCED, UNFORCED], ids=["forced", "unforced"])
 def test_every_record_is_replayed_and_counted_once(crashed, intact, patched_prefix, settings):
-    ours = recover(patched_prefix, crashed.cluster, settings)
-    assert_same(ours, intact)
-    counted = counters(ours.log)
-    assert counted["pipelined_records"] + counted["local_records"] == len(crashed.records)
-    assert counted["cache_hits"] > counted["cache_misses"] > 0
+    def pipelined():
+        ours = recover(patched_prefix, crashed.cluster, settings)
+        assert_same(ours, intact)
+        counted = counters(ours.log)
+        assert counted["pipelined_records"] + counted["local_records"] == len(crashed.records)
+        assert counted["cache_hits"] > counted["cache_misses"] > 0
+        return counted["pipelined_records"]
+
+    # Unforced, replay can finish before the helper has started.
+    wait_until(pipelined, "a recovery that uses the helper", timeout=180)
 
 
 def test_recovery_without_a_worker_slot(crashed, intact, patched_prefix):

@@ -13,6 +13,7 @@ from tests.patches.pipeline import (
     QUIET,
     SCHEMA,
     SMALL_SEGMENTS,
+    UNFORCED,
     pipelined_share,
 )
 from tests.support import wait_until
@@ -111,6 +112,7 @@ def test_archive_recovery(history, extension_prefix, patched_prefix, timeline, t
     assert ("recovery stopping" in stock_log) == bool(target)
     assert ours == stock
     assert pipelined_share(log) > 0.99
+    assert restore(patched_prefix, history, settings | UNFORCED)[0] == stock
 
 
 def test_promotion_with_a_backlog(new_cluster, patched_prefix):
