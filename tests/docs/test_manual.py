@@ -1,0 +1,98 @@
+"""The manual says what the product does: its reference, its links and its commands."""
+
+import os
+import pty
+import re
+import shlex
+import shutil
+
+import pytest
+import typer.main
+
+from pgservo.assets import asset
+from pgservo.cli.main import app
+from scripts import reference
+from tests.support import INPUTS, REPO
+from tests.support.databases import Database
+from tests.support.servers import load_shop
+
+PAGES = sorted(
+    path
+    for pattern in ("*.md", "docs/*.md", "patches/*.md", "models/*.md", "gucs/*/*.md")
+    for path in REPO.glob(pattern)
+)
+# These run for minutes or for ever, or need a second server. They are parsed, and not run.
+LONG = re.compile(
+    r"^(demo|server|run(?!.*--check)|rules (approve|import)|recovery tune|model)"
+    r"|--watch|--storage|--install-completion| -h | -d (?!shop\b)"
+)
+WORKLOAD = "-- name: top_customers\nSELECT count(*) FROM generate_series(1, 3);\n"
+
+
+def commands(page):
+    """The words of each `pgservo` command in a page's examples, and the file it writes to."""
+    for line in re.findall(r"^ {4,}pgservo (.*)", page.read_text("utf-8"), re.MULTILINE):
+        words, _, output = shlex.join(shlex.split(line, comments=True)).partition(" '>' ")
+        yield words, output
+
+
+def named(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(REPO)))
+
+
+def test_the_reference_is_current(patched_server):
+    assert reference.PAGE.read_text("utf-8") == reference.page(patched_server), "make reference"
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+
+
+def test_the_readme_links_every_page():
+    readme = (REPO / "README.md").read_text("utf-8")
+    assert [p.name for p in REPO.glob("docs/*.md") if f"(docs/{p.name}" not in readme] == []
+
+
+@named([page for page in PAGES if any(commands(page))])
+def test_every_example_uses_options_that_exist(page):
+    for line, _ in commands(page):
+        command, words = typer.main.get_command(app), shlex.split(line)
+        while words and words[0] in getattr(command, "commands", ()):
+            command = command.commands[words.pop(0)]
+        known = {name for p in command.params for name in (*p.opts, *p.secondary_opts)}
+        used = {word for word in words if re.match(r"--?[a-zA-Z]", word)}
+        assert used <= known | {"--help"}, line
+        assert not hasattr(command, "commands") or used, line
+
+
+@named([page for page in PAGES if any(not LONG.search(line) for line, _ in commands(page))])
+def test_the_short_commands_run(page, new_cluster, cli):
+    cluster = new_cluster("patched")
+    cluster.psql("CREATE DATABASE shop")
+    load_shop(cluster, "shop")
+    for name in ("report.sql", "reports.sql"):
+        (cli.directory / name).write_text(WORKLOAD)
+    shutil.copy(INPUTS / "logs/upstream-18.log", cli.directory / "postgresql.log")
+    shutil.copy(asset("configs/daemon.yaml"), cli.directory)
+    keyboard, terminal = pty.openpty()
+    for line, output in commands(page):
+        if not LONG.search(line):
+            os.write(keyboard, b"y\n")
+            process = cli.start(*shlex.split(line), db=Database(cluster, "shop"), stdin=terminal)
+            stdout, stderr = process.communicate(timeout=300)
+            assert process.returncode == 0, f"{line}\n{stdout}{stderr}"
+            if output:
+                (cli.directory / output).write_text(stdout)
+    os.close(keyboard)
+    os.close(terminal)
