@@ -77,6 +77,20 @@ def test_a_query_that_would_lose_keeps_its_old_values(cli, tune, new_node):
     assert node.sql("SELECT state::text FROM pgservo.rules") == [("reverted",)] * 2
 
 
+def test_one_slow_run_of_many_queries_does_not_end_a_candidate(tune, extension_db):
+    staged(extension_db).sql("""
+        CREATE FUNCTION stumble(mark text) RETURNS void LANGUAGE plpgsql AS $$
+        DECLARE path text := current_setting('data_directory') || '/' || current_database() || mark;
+        BEGIN
+            IF nap(0.05, 0.03) AND pg_stat_file(path, true) IS NULL THEN
+                EXECUTE format('COPY (SELECT) TO %L', path);
+                PERFORM pg_sleep(1);
+            END IF;
+        END $$""")
+    sql = f"{GAINS} SELECT stumble('a'); SELECT stumble('b'), 1;"
+    assert list(tune(extension_db, sql, "--allow-volatile")["settings"]) == ["work_mem"]
+
+
 def test_without_a_file_it_takes_the_daemons_samples(cli, extension_db):
     db, query = staged(extension_db), "SELECT count(nap(%s, 0))"
     assert "--replay" in cli("system", "tune", db=db, code=2).stderr

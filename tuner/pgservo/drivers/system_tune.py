@@ -1,5 +1,6 @@
 """Tunes server-wide values for a workload. It measures in sessions, and changes nothing."""
 
+import math
 import random
 import time
 from collections.abc import Callable
@@ -126,7 +127,9 @@ class SystemTune:
         least, most = (share * self._left() for share in _PROOF_SHARE)
 
         def may_go_on(gain: float) -> bool:
-            return self._left() > min(max(moves.proof_passes(gain) * one_pass, least), most)
+            # A leader was chosen for its luck too: expect half of its gain.
+            proof = moves.proof_passes(math.sqrt(gain)) * one_pass
+            return self._left() > min(max(proof, least), most)
 
         groups = list(filter(None, map(self._ladders, policy().search)))
         current = {name: self._server.settings[name].shown for group in groups for name in group}

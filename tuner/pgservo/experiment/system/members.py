@@ -85,6 +85,9 @@ class Member:
         times = self._times.get(self.effect(settings, roughly=True))
         return median_low(times) if times else None
 
+    def timings(self, settings: Settings) -> int:
+        return len(self._times.get(self.effect(settings, roughly=True), ()))
+
     def remember(self, settings: Settings, ms: float) -> None:
         self._times.setdefault(self.effect(settings, roughly=True), []).append(ms)
 

@@ -105,7 +105,7 @@ class SystemSearch:
             # Hope that every query yet to run will gain a lot; the last few may gain anything.
             kept = 0.5 if len(waiting) > _LAST_FEW else 0
             hoped = {m: kept * (m.known_ms(leader) or m.baseline_ms) for m in waiting}
-            if not self._shields_suffice(settings) or self._total(settings, hoped) > too_slow:
+            if self._too_many_lose(settings) or self._total(settings, hoped) > too_slow:
                 return math.inf
             if not waiting:
                 return self._total(settings)
@@ -116,8 +116,18 @@ class SystemSearch:
     def _time(self, member: Member, settings: Settings) -> None:
         self._tried.add(frozenset(settings.items()))
         member.remember(settings, member.run(settings, CUT_OFF))
-        if _loses(member, settings) and not member.shieldable:
-            self._recheck(member, CONTROL, settings)  # One slow run would end the candidate.
+
+    def _too_many_lose(self, settings: Settings) -> bool:
+        """A busy spell makes many queries look slower, so each gets a second look first."""
+        for member in sorted(self.losers(settings), key=lambda m: (m.shieldable, m.baseline_ms)):
+            if self._shields_suffice(settings):
+                break
+            self._confirm_loss(member, settings)
+        return not self._shields_suffice(settings)
+
+    def _confirm_loss(self, member: Member, settings: Settings) -> None:
+        if member.timings(settings) == 1:
+            self._recheck(member, CONTROL, settings)
 
     def _holds_up(self, settings: Settings, leader: Settings) -> bool:
         """Runs both afresh, side by side: remembered timings are old, and the best was lucky."""
@@ -125,7 +135,7 @@ class SystemSearch:
         cheap = sum(member.baseline_ms for member in gainers) < _CHEAP_MS
         try:
             for member in self.losers(settings):
-                self._recheck(member, CONTROL, settings)
+                self._confirm_loss(member, settings)
             for _ in range(3 if cheap else 1):
                 timed = [(m.weight, self._recheck(m, leader, settings)) for m in gainers]
                 old = sum(weight * pair.control_ms for weight, pair in timed)
