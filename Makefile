@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # $(call need,GROUP...) installs whatever is missing from groups in scripts/missing_packages.py.
 need = missing=$$($(BIN)/python scripts/missing_packages.py $(1)) && scripts/install-packages $$missing
 
-.PHONY: demo setup test test-upstream test-servers lint bench bench-setup FORCE
+.PHONY: demo setup test test-upstream test-servers lint reference bench bench-setup FORCE
 .NOTPARALLEL:
 
 demo: .venv/has-pgservo
@@ -37,6 +37,9 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/mypy scripts
 	$(BIN)/lint-imports
+
+reference: test-servers
+	$(BIN)/python scripts/reference.py
 
 # The comparison with stock PostgreSQL and with other ways to tune it.
 bench: bench-compare

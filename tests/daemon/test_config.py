@@ -10,7 +10,6 @@ from pgservo.assets import asset
 from pgservo.errors import InputError
 from pgservo.readers.config import Config, Window, read_config
 from pgservo.units import GB
-from tests.support import REPO
 
 
 @pytest.fixture
@@ -81,22 +80,3 @@ def test_a_window_is_open_for_its_length_from_its_day(start, end, day):
     opens = datetime(2025, 1, 6 + day, start)
     hours = [hour for hour in range(-48, 48) if window.holds(opens + timedelta(hours=hour))]
     assert hours == list(range((end - start) % 24 or 24))
-
-
-def reference(model=Config, prefix=""):
-    for name, field in model.model_fields.items():
-        if isinstance(field.default, Config.__base__):
-            yield from reference(type(field.default), f"{name}.")
-            continue
-        assert field.description, f"{name} is not documented"
-        shown = {True: "on", False: "off"} if isinstance(field.default, bool) else {}
-        default = shown.get(field.default, field.default)
-        cell = "required" if field.is_required() else f"`{default}`" if default else ""
-        yield f"| `{prefix}{name}` | {cell} | {field.description} |"
-        if prefix + name == "windows":
-            yield from reference(Window, "windows[].")
-
-
-def test_the_reference_is_the_models_own():
-    table = "\n".join(reference())
-    assert table in (REPO / "docs/config.md").read_text("utf-8"), f"docs/config.md needs:\n{table}"

@@ -5,6 +5,7 @@ import pty
 import re
 import shlex
 import shutil
+from textwrap import indent
 
 import pytest
 import typer.main
@@ -31,7 +32,8 @@ WORKLOAD = "-- name: top_customers\nSELECT count(*) FROM generate_series(1, 3);\
 
 def commands(page):
     """The words of each `pgservo` command in a page's examples, and the file it writes to."""
-    for line in re.findall(r"^ {4,}pgservo (.*)", page.read_text("utf-8"), re.MULTILINE):
+    text = re.sub(r"```.*?```", lambda m: indent(m[0], "    "), page.read_text("utf-8"), flags=re.S)
+    for line in re.findall(r"^ {4,}pgservo ([^[\n]*)$", text, re.MULTILINE):
         words, _, output = shlex.join(shlex.split(line, comments=True)).partition(" '>' ")
         yield words, output
 
