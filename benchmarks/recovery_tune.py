@@ -64,7 +64,9 @@ def _speedup(trial: dict[str, Any]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--millions", type=int, default=15, help="of rows to load")
-    with paused_standby(build_server(progress), parser.parse_args().millions) as standby:
+    parser.add_argument("--prefix", type=Path, help="an installed patched server")
+    args = parser.parse_args()
+    with paused_standby(args.prefix or build_server(progress), args.millions) as standby:
         tune(standby)
 
 
