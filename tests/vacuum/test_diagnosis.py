@@ -75,11 +75,14 @@ def test_a_prepared_transaction_a_standby_a_slot_and_a_deferral(new_cluster, run
 
     fill(db)
     feedback = {"hot_standby_feedback": True, "wal_receiver_status_interval": 1}
+    feedback["wal_retrieve_retry_interval"] = "100ms"
     standby = Database(new_cluster(settings=feedback, standby_of=db.cluster))
-    standby.connect().execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+    reader = standby.connect()
+    reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
     wait_until(lambda: db.sql("SELECT FROM pg_stat_replication WHERE backend_xmin IS NOT NULL"))
     standby.cluster.psql(held_back(db, run_once, "standby").statement)
     assert_cured(db, run_once)
+    reader.close()  # Or replay would wait for it.
 
     fill(db)
     db.sql("SELECT pg_create_physical_replication_slot('forgotten')")
