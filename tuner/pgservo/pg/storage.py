@@ -104,7 +104,7 @@ class _UnreachableError(Exception):
     pass
 
 
-def _explanation(error: Exception) -> Error:
+def _explanation(error: BaseException) -> Error:
     state = getattr(error, "sqlstate", None)
     cause = str(error).partition("\n")[0]
     if not state or state.startswith(("08", "57P", "25P03")):

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -24,7 +25,7 @@ _WIDTH, _ROW, _MARGIN = 4.6, 0.23, 0.34
 """In inches."""
 _LONGEST_LABEL = 22
 _MOST_STEPS = 7
-_STYLE = {
+_STYLE: dict[Any, object] = {
     # As text, which the browser draws in its own fonts, and never as mathematics.
     "svg.fonttype": "none",
     "text.parse_math": False,
