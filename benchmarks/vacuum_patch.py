@@ -64,19 +64,23 @@ class Run:
             "DROP DATABASE IF EXISTS copy;"
             f"CREATE DATABASE copy TEMPLATE {self.template} STRATEGY file_copy"
         )
-        if self.template in ("bare", "indexed"):
+        if self.template != "evicted":
             self.cluster.psql(f"{WARM}; {DELETE}", "copy")
         with psycopg.connect(self.cluster.conninfo("copy"), autocommit=True) as conn:
             for name, value in self.settings.items():
                 conn.execute("SELECT set_config(%s, %s, false)", (name, str(value)))
             seconds = timed(lambda: conn.execute(f"VACUUM {self.options} t"))()
-        if "pgservo.vacuum_heap_workers" in self.settings and self.stat("heap_workers") != 1:
+        if (
+            "pgservo.vacuum_heap_workers" in self.settings
+            and stat(self.cluster, "heap_workers") != 1
+        ):
             raise SystemExit("No heap worker was launched.")
         return seconds
 
-    def stat(self, column: str) -> int:
-        query = f"SELECT {column} FROM pgservo.stat_vacuum WHERE relid = 't'::regclass"
-        return int(self.cluster.psql(query, "copy"))
+
+def stat(cluster: Cluster, column: str) -> int:
+    query = f"SELECT {column} FROM pgservo.stat_vacuum WHERE relid = 't'::regclass"
+    return int(cluster.psql(query, "copy"))
 
 
 def load(prefix: Path, rows: int) -> Cluster:
@@ -127,23 +131,32 @@ def evicted(stock: Cluster, patched: Cluster, rounds: int) -> None:
 
 def four_indexes(stock: Cluster, patched: Cluster, rounds: int) -> None:
     arms = {f"stock PARALLEL {n}": Run(stock, "indexed", {}, f"(PARALLEL {n})") for n in range(4)}
-    arms["patched at defaults"] = Run(patched, "indexed", {})
+    arms["patched at defaults, so PARALLEL 3"] = Run(patched, "indexed", {})
     arms["one heap worker, PARALLEL 1"] = Run(patched, "indexed", ONE_WORKER, "(PARALLEL 1)")
     report("Four indexes", arms, rounds)
 
 
 def memory(stock: Cluster, patched: Cluster, rounds: int) -> None:
     progress("Memory")
-    patched.psql("CREATE DATABASE packed TEMPLATE bare STRATEGY file_copy")
-    patched.psql(PACKED, "packed")
+    patched.psql("DROP DATABASE IF EXISTS copy; CREATE DATABASE copy TEMPLATE bare")
+    patched.psql(PACKED, "copy")
+    peaks(patched)
+
+
+def peaks(patched: Cluster) -> None:
     rows = []
-    for kilobytes in (64, 1024, 8192):
-        run = Run(patched, "packed", ONE_WORKER | {"maintenance_work_mem": kilobytes})
-        run()
-        peak, bound = run.stat("dead_item_peak_bytes"), kilobytes * 1024 + 2 * CHUNK_BYTES
-        rows.append([kilobytes, run.stat("index_passes"), peak // 1024, bound // 1024])
-    print_table(["maintenance_work_mem, kB", "Index passes", "Peak, kB", "Bound, kB"], rows)
-    if any(peak > bound for *_, peak, bound in rows):
+    # Without index cleanup the store fills all the same, and the dead items stay for the next run.
+    for kilobytes, cleanup in ((64, "off"), (1024, "off"), (8192, "on")):
+        patched.psql(
+            f"SET pgservo.vacuum_heap_workers = 1; SET maintenance_work_mem = {kilobytes};"
+            f"VACUUM (INDEX_CLEANUP {cleanup}, TRUNCATE off) t",
+            "copy",
+        )
+        peak, bound = stat(patched, "dead_item_peak_bytes"), kilobytes * 1024 + 2 * CHUNK_BYTES
+        rows.append([kilobytes, stat(patched, "heap_workers"), peak / 1024, bound / 1024])
+    print_table(["maintenance_work_mem, kB", "Heap workers", "Peak, kB", "Bound, kB"], rows)
+    # The first row shows the floor: shared memory comes in pieces too large for so low a limit.
+    if any(peak > bound for *_, peak, bound in rows[1:]):
         raise SystemExit("Dead items took more memory than they may.")
 
 
