@@ -6,10 +6,12 @@ make bench-recovery
 import argparse
 import itertools
 import os
+import random
 import re
 import statistics
 import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -25,8 +27,9 @@ DEPTH = "pgservo.recovery_pipeline_depth"
 CACHE = "pgservo.recovery_block_cache"
 MODES = {"crash": Recording.crash_recovery, "standby": Recording.standby}
 BUFFERS = {"fits": "256MB", "exceeds": "32MB"}
-PARTS = ("speed", "idle", "memory")
+PARTS = ("speed", "cpu", "idle", "memory")
 IDLE_SECONDS = 10
+STARTUP = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'startup'"
 
 # An install prefix and its settings, by the name of the arm.
 Servers = Mapping[str, tuple[Path, Settings]]
@@ -100,8 +103,38 @@ def processes(cluster: Cluster) -> list[Path]:
     return [Path("/proc", pid) for pid in pids]
 
 
-def cpu_seconds(cluster: Cluster) -> float:
-    return sum(int((p / "schedstat").read_text().split()[0]) for p in processes(cluster)) / 1e9
+def cpu_seconds(*those: Path) -> float:
+    return sum(int((p / "schedstat").read_text().split()[0]) for p in those) / 1e9
+
+
+def share_a_core(arms: Servers, recording: Recording) -> dict[str, float]:
+    """The CPU time of each arm's replay, when all of them run at once on one core."""
+    core = {random.choice(sorted(os.sched_getaffinity(0)))}
+    standbys, startups = {}, {}
+    with ExitStack() as stack:
+        for name in random.sample(list(arms), len(arms)):
+            prefix, settings = arms[name]
+            fits = {**settings, "shared_buffers": BUFFERS["fits"]}
+            standbys[name] = stack.enter_context(recording.warm_standby(prefix, fits))
+            pid = standbys[name].psql(STARTUP)
+            os.sched_setaffinity(int(pid), core)
+            startups[name] = Path("/proc", pid)
+        before = {name: cpu_seconds(startup) for name, startup in startups.items()}
+        with ThreadPoolExecutor(len(arms)) as pool:
+            list(pool.map(recording.catch_up, standbys.values()))
+        return {name: cpu_seconds(startup) - before[name] for name, startup in startups.items()}
+
+
+def cpu(arms: Servers, recordings: Mapping[str, Recording], rounds: int) -> None:
+    """Resolves small differences: a core's changes of speed now reach every arm alike."""
+    serial = {name: arms[name] for name in ("stock", "defaults", "cache")}
+    rows = []
+    for load, recording in recordings.items():
+        results = [share_a_core(serial, recording) for _ in range(rounds)]
+        progress(f"CPU seconds, {load}: {results}")
+        stock, *others = ([result[name] for result in results] for name in serial)
+        rows.append([load, f"{statistics.median(stock):.2f}", *(ratio(stock, o) for o in others)])
+    print_table(["Load", "Stock, CPU s", *list(serial)[1:]], rows)
 
 
 def megabytes(cluster: Cluster) -> float:
@@ -140,9 +173,10 @@ def idle(arms: Servers) -> None:
             commits[name] = partial(commit_latency, conn)
         latency = interleave(commits, rounds=60)
         time.sleep(1)
-        before = {name: cpu_seconds(standby) for name, standby in standbys.items()}
+        running = {name: processes(standby) for name, standby in standbys.items()}
+        before = {name: cpu_seconds(*those) for name, those in running.items()}
         time.sleep(IDLE_SECONDS)
-        used = {name: cpu_seconds(standby) - before[name] for name, standby in standbys.items()}
+        used = {name: cpu_seconds(*those) - before[name] for name, those in running.items()}
     print_table(
         ["Arm", "Commit to standby, µs", "Against stock", "Idle CPU, % of a core"],
         [
@@ -177,7 +211,8 @@ def memory(arms: Servers, recording: Recording) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=7, help="for the speed part")
+    parser.add_argument("--minutes", type=float, default=6, help="for the speed part")
+    parser.add_argument("--rounds", type=int, default=6, help="of the cpu part")
     parser.add_argument("--depth", default="1MB", help="of the pipeline")
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--only", default="", help='a pattern for cases, like "bulk .* fits"')
@@ -193,6 +228,8 @@ def main() -> None:
         os.sync()
         if "speed" in args.parts:
             speed(arms, recordings, args.minutes, args.only)
+        if "cpu" in args.parts:
+            cpu(arms, recordings, args.rounds)
         if "idle" in args.parts:
             idle(arms)
         if "memory" in args.parts:
