@@ -111,7 +111,7 @@ def test_under_pgbench_it_keeps_rejects_and_reverts(extension_db, cli, tmp_path,
 
     alerts = yaml.safe_load(asset("configs/alerts.yaml").read_text("utf-8"))["groups"][0]["rules"]
     for name in {name for rule in alerts for name in re.findall(r"pgservo_\w+", rule["expr"])}:
-        assert re.search(rf"^{name}[{{ ]", metrics, re.MULTILINE)
+        assert f"# TYPE {name} " in metrics
 
 
 def test_sighup_reloads_a_good_file_and_sigterm_ends_trials_at_once(rig, cli, tmp_path):
