@@ -1,5 +1,6 @@
 """The manual says what the product does: its reference, its links and its commands."""
 
+import gzip
 import os
 import pty
 import re
@@ -13,8 +14,9 @@ import typer.main
 from pgservo.assets import asset
 from pgservo.cli.main import app
 from scripts import reference
-from tests.support import INPUTS, REPO
+from tests.support import REPO
 from tests.support.databases import Database
+from tests.support.queries import misjudged
 from tests.support.servers import load_shop
 
 PAGES = sorted(
@@ -25,9 +27,9 @@ PAGES = sorted(
 # These run for minutes or for ever, or need a second server. They are parsed, and not run.
 LONG = re.compile(
     r"^(demo|server|run(?!.*--check)|rules (approve|import)|recovery tune|model)"
-    r"|--watch|--storage|--install-completion| -h | -d (?!shop\b)"
+    r"|--storage|--install-completion| -h | -d (?!shop\b)"
 )
-WORKLOAD = "-- name: top_customers\nSELECT count(*) FROM generate_series(1, 3);\n"
+WORKLOAD = f"-- name: top_customers\n{misjudged()};\n"
 
 
 def commands(page):
@@ -85,13 +87,16 @@ def test_the_short_commands_run(page, new_cluster, cli):
     load_shop(cluster, "shop")
     for name in ("report.sql", "reports.sql"):
         (cli.directory / name).write_text(WORKLOAD)
-    shutil.copy(INPUTS / "logs/upstream-18.log", cli.directory / "postgresql.log")
+    log = b"2026-03-01 09:30:00 UTC [7] LOG:  duration: 9.1 ms  statement: SELECT 1\n"
+    for ending, content in (("", log), (".1", log), (".2.gz", gzip.compress(log))):
+        (cli.directory / f"postgresql.log{ending}").write_bytes(content)
     shutil.copy(asset("configs/daemon.yaml"), cli.directory)
     keyboard, terminal = pty.openpty()
     for line, output in commands(page):
         if not LONG.search(line):
             os.write(keyboard, b"y\n")
-            process = cli.start(*shlex.split(line), db=Database(cluster, "shop"), stdin=terminal)
+            words = shlex.split(line.replace("--watch 10m", "--watch 1s"))
+            process = cli.start(*words, db=Database(cluster, "shop"), stdin=terminal)
             stdout, stderr = process.communicate(timeout=300)
             assert process.returncode == 0, f"{line}\n{stdout}{stderr}"
             if output:
