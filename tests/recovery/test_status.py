@@ -132,6 +132,9 @@ def test_slow_replay_is_cpu_or_io_with_a_time_to_catch_up(behind, cli):
 
     # With no stream, replay is still the limit, and how far the primary has got is unknown.
     standby.alter("SET primary_conninfo = ''")
+    # Replay would end the stream only when it next needs WAL, which may be minutes away.
+    ended = "SELECT count(pg_terminate_backend(pid)) = 0 FROM pg_stat_replication"
+    wait_until(lambda: standby.primary.value(ended), "the stream to end")
     lag = wait_until(lambda: (lag := lag_of(standby)).bytes is None and lag)
     assert (lag.cause, lag.backlog_bytes > 10 * MB, lag.catch_up_seconds) == ("io", True, None)
 
