@@ -8,6 +8,7 @@ from pgservo.decide.guard import Situation
 from pgservo.decide.moves import moves
 from pgservo.decide.prior.forecast import Forecaster, Replanner
 from pgservo.decide.proposers import propose
+from pgservo.decide.rivals import rivals
 from pgservo.records.prior import Model
 from pgservo.records.tuning import Candidate, Trial
 
@@ -19,6 +20,8 @@ _NEGLIGIBLE_SHARE = 0.02
 _LUCKY_SHARE = 0.2
 _REPEAT_DISCOUNT = 0.3
 _WORTH_A_TRIAL = 0.02
+# Remedies for one complaint. Where the first does nothing, the others seldom do.
+_SAME_IDEA = {"queue": "batch", "spill": "batch", "chunk": "ramp"}
 
 
 def leaders(trials: Sequence[Trial], under_ms: float) -> list[Trial]:
@@ -61,18 +64,31 @@ def guesses(
     prior: Model | None = None,
     replanner: Replanner | None = None,
 ) -> list[Candidate]:
-    """Guesses from the baseline's counters and, on top of the leader, from the leader's.
+    """Guesses from the baseline's counters and rival plans; and on top of the leader, from its own.
 
-    A prior that has beaten the plain proposers reorders the first kind, and adds to them.
+    A prior that has beaten the plain order reorders the first kind, and adds to them.
     """
-    pool = _learned(baseline, prior, replanner) if prior and prior.leads else propose(baseline)
+    learned = prior and prior.leads and _learned(baseline, prior, replanner)
+    pool = learned or _plain(baseline, replanner)
     if leader and leader.plan:
-        current = {**baseline.current, **leader.candidate.settings}
-        further = propose(replace(baseline, plan=leader.plan, current=current))
-        pool = [on_top(leader.candidate, guess) for guess in further] + pool
+        base = leader.candidate
+        ahead = replace(baseline, plan=leader.plan, current={**baseline.current, **base.settings})
+        further = _plain(ahead, replanner and (lambda more: replanner({**base.settings, **more})))
+        pool = [on_top(base, guess) for guess in further] + pool
     # Each idea gets a turn before any gets many.
-    turns = Counter(trial.candidate.source for trial in trials)
-    return sorted(pool, key=lambda guess: -guess.promise * _REPEAT_DISCOUNT ** turns[guess.source])
+    turns = Counter(_idea(trial.candidate) for trial in trials)
+    return sorted(pool, key=lambda guess: -guess.promise * _REPEAT_DISCOUNT ** turns[_idea(guess)])
+
+
+def _idea(candidate: Candidate) -> str:
+    return _SAME_IDEA.get(candidate.source, candidate.source)
+
+
+def _plain(situation: Situation, replanner: Replanner | None) -> list[Candidate]:
+    proposed = propose(situation)
+    known = [guess.settings for guess in proposed]
+    others = rivals(situation, replanner) if replanner else ()
+    return proposed + [rival for rival in others if rival.settings not in known]
 
 
 def _learned(baseline: Situation, prior: Model, replanner: Replanner | None) -> list[Candidate]:

@@ -17,9 +17,12 @@ def longest_baseline(budget: float) -> float:
     return budget / 10
 
 
-def candidates_each(budget: float, baselines: float) -> int:
-    """Candidates for each query, so that trying them takes about a quarter of the budget."""
-    return max(_FEWEST_CANDIDATES, min(_MOST_CANDIDATES, int(budget / (4 * baselines))))
+def candidates_each(free: float, baselines: float) -> int:
+    """For each query that is yet to be searched, so that trials take a third of the free time.
+
+    The rest is for their proofs. What a query with no finalist leaves goes to those after it.
+    """
+    return max(_FEWEST_CANDIDATES, min(_MOST_CANDIDATES, int(free / (3 * baselines))))
 
 
 def proof_cost(baseline: float, candidate: float, finalists: int) -> float:

@@ -105,8 +105,7 @@ class Sweep:
             self._say(f"{tuning.name}: baseline {describe_duration(_baseline(tuning))}")
 
     def _tune(self) -> None:
-        waiting = [t for t in self.tunings if t.verdict is None and t.finalist is None]
-        for tuning in sorted(waiting, key=self._at_stake, reverse=True):
+        for tuning in sorted(self._unsearched(), key=self._at_stake, reverse=True):
             with self._working_on(tuning):
                 self._search(tuning)
         finalists = self._finalists()
@@ -118,8 +117,8 @@ class Sweep:
     def _search(self, tuning: Tuning) -> None:
         if not tuning.trials and not self._may_search(tuning):
             raise SkipError(*CANNOT_PAY)
-        total = sum(map(_baseline, self.tunings))
-        count = schedule.candidates_each(self._workers() * self._options.seconds, total)
+        total = sum(map(_baseline, self._unsearched()))
+        count = schedule.candidates_each(self._workers() * self._free(), total)
         self._say(f"{tuning.name}: trying up to {count} candidates")
         subject, save = self.subjects[tuning.name], partial(self._save, tuning)
         search = Search(subject, tuning, self._options.budget, self._rng, save, self._prior)
@@ -128,11 +127,14 @@ class Sweep:
 
     def _may_search(self, tuning: Tuning) -> bool:
         """Whether one more candidate leaves time for the proofs."""
+        own = schedule.cost_after_search(_baseline(tuning), len(self._finalists()) + 1)
+        return self._free() - own > schedule.CUT_OFF * _baseline(tuning)
+
+    def _free(self) -> float:
+        """The time left, less this worker's share of the proofs that are due."""
         finalists = self._finalists()
         proofs = sum(_proof_cost(t, len(finalists) + 1) for t in finalists if t.verdict is None)
-        held_back = proofs / self._workers()
-        held_back += schedule.cost_after_search(_baseline(tuning), len(finalists) + 1)
-        return self._left() - held_back > schedule.CUT_OFF * _baseline(tuning)
+        return self._left() - proofs / self._workers()
 
     def _prove(self, tuning: Tuning, finalists: int) -> None:
         assert tuning.finalist
@@ -172,6 +174,9 @@ class Sweep:
         if tuning.verdict and tuning.verdict != concluded:
             gain = f" {tuning.speedup:.2f}x" if tuning.verdict == "faster" else ""
             self._say(f"{tuning.name}: {tuning.verdict.replace('_', ' ')}{gain}{credit}")
+
+    def _unsearched(self) -> list[Tuning]:
+        return [t for t in self.tunings if t.verdict is None and t.finalist is None]
 
     def _finalists(self) -> list[Tuning]:
         return [tuning for tuning in self.tunings if tuning.finalist]

@@ -3,6 +3,7 @@
 Its timings only choose what to prove. The best of twenty noisy runs is mostly luck.
 """
 
+import math
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ from pgservo.records.tuning import Budget, Candidate, Trial, Tuning
 
 FINALIST_GAIN = 1.15
 
+_WORTH_RECHECKING = 1.05
 _TOO_QUICK_MS = 1.0
 _CHEAP_MS = 100
 _CUT_OFF_GRACE_MS = 20
@@ -86,21 +88,17 @@ class Search:
 
     def contenders(self) -> list[Trial]:
         """The best two, run again beside the baseline: those that still lead, best first."""
-        best = ranking.best_two(self.tuning.trials, self._baseline_ms)
-        if not best:
-            return []
+        best = ranking.best_two(self.tuning.trials, self._baseline_ms / _WORTH_RECHECKING)
         control = [self._baseline_ms]
-        times = [[trial.ms] for trial in best]
-        for _ in range(RECHECKS):
+        racing = [(trial, [trial.ms or 0]) for trial in best]
+        while racing and len(control) <= RECHECKS:
             control.append(self.subject.time(CONTROL).ms)
-            for trial, runs in zip(best, times, strict=True):
-                runs.append(self._time(trial.candidate.settings, 2 * CUT_OFF)[0])
+            for trial, runs in racing:
+                runs.append(self._time(trial.candidate.settings, 2 * CUT_OFF)[0] or math.inf)
+            # Its first run was picked for being quick, and so says little.
+            racing = [(trial, runs) for trial, runs in racing if sum(runs[1:]) < sum(control[1:])]
         scale = self._baseline_ms / median(control)
-        rechecked = [
-            replace(trial, ms=scale * median(filter(None, runs)))
-            for trial, runs in zip(best, times, strict=True)
-            if all(runs)
-        ]
+        rechecked = [replace(trial, ms=scale * median(runs)) for trial, runs in racing]
         return ranking.leaders(rechecked, self._baseline_ms / FINALIST_GAIN)
 
     def _candidates(self, explore_first: bool) -> Iterator[Candidate]:

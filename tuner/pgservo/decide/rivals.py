@@ -1,0 +1,31 @@
+"""The plans that the planner nearly chose. Asking for one costs only an EXPLAIN.
+
+The promises follow the measurements in models/rows.jsonl. Where no proposer saw a reason, a plan
+from another cost constant was 1.2x faster one time in three, one from a switch one time in twelve,
+and none that the planner thought three times as costly.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pgservo.decide.guard import Situation
+from pgservo.decide.moves import moves
+from pgservo.decide.prior.forecast import Replanner
+from pgservo.records.tuning import Candidate
+
+_FROM_A_COST = 0.25
+_FROM_A_SWITCH = 0.1
+_TOO_COSTLY = 3
+
+
+def rivals(situation: Situation, replanner: Replanner) -> Iterator[Candidate]:
+    """Changes of one planner setting that give another plan, at a cost near the baseline's."""
+    for move in moves(situation):
+        [name] = move.settings
+        if not name.startswith("enable_") and not name.endswith("_cost"):
+            continue
+        replan = replanner(move.settings)
+        if replan and replan.changed and replan.cost < _TOO_COSTLY:
+            promise = _FROM_A_COST if name.endswith("_cost") else _FROM_A_SWITCH
+            reason = f"The planner has another plan of a like cost: {move.why[name]}"
+            yield replace(move, why={name: reason}, promise=promise / max(1, replan.cost) ** 2)
