@@ -1,16 +1,17 @@
 """Switches server-wide settings to and fro under one journal entry, and then restores them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from pgservo.changes.settings import SettingChanges
+from pgservo.changes.node import Node
 from pgservo.decide.system.forms import alter
-from pgservo.errors import UnsafeError
+from pgservo.errors import Error, UnsafeError
 from pgservo.knobs import Settings
-from pgservo.pg import system
-from pgservo.pg.connection import Connection
+from pgservo.pg import presence, system
+from pgservo.pg.connection import Connection, Target, connect
+from pgservo.records.change import Change, Status
 from pgservo.records.system import FileLine, Proposal
-from pgservo.store import system_changes
+from pgservo.store import journal, system_changes
 from pgservo.store.state import State
 
 
@@ -60,13 +61,62 @@ class Switch:
 
 @contextmanager
 def setting_trial(
-    changes: SettingChanges, conn: Connection, state: State, proposal: Proposal, reason: str
+    target: Target,
+    conn: Connection,
+    state: State,
+    proposal: Proposal,
+    reason: str,
+    say: Callable[[str], None],
 ) -> Iterator[Switch]:
     """A trial of the proposal's settings. `conn` comes from `presence.take_trial_post`."""
     # Read before the checks, so that no edit falls between them and the first switch.
     lines = system.file_lines(conn)
-    number = changes.open_trial(proposal, reason, conn.driver.info.backend_pid)
+    number = _open(target, state, proposal, reason, conn.driver.info.backend_pid)
     try:
         yield Switch(conn, state, number, proposal, lines)
     finally:
-        changes.close_trial(number)
+        try:
+            _close(target, state, number)
+        except Error:
+            say(
+                f"A value of trial {number} may still be in force. It is a safe one, and the next "
+                "run restores the earlier value."
+            )
+            raise
+
+
+def restore(
+    target: Target, conn: Connection, state: State, trial: Change, status: Status, detail: str
+) -> None:
+    """Needs the node's lock. A value that the trial never wrote is somebody else's, and stays."""
+    node = Node(target, state)
+    config = node.configuration(conn)
+    names = [name for name in trial.before if name in config.server.settings]
+    written = trial.after["trial"]["values"]
+    ours = [name for name in names if config.stored(name) in written.get(name, ())]
+    node.write(conn, {name: trial.before[name] for name in ours})
+    node.check_written(names)
+    system.reload(conn, target)
+    journal.settle(state, trial.id, status, detail)
+
+
+def _open(target: Target, state: State, proposal: Proposal, reason: str, pid: int) -> int:
+    """Journals a trial, which lives for as long as server process `pid` holds its lock."""
+    node = Node(target, state)
+    with node.locked(), connect(target) as conn:
+        if pid not in presence.trial_holders(conn):
+            raise UnsafeError(
+                "This address leads to more than one server.", "Connect to the node directly."
+            )
+        config = node.look_again(conn, proposal)
+        return journal.intend(state, system_changes.trial_entry(proposal, config, reason, pid))
+
+
+def _close(target: Target, state: State, number: int) -> None:
+    """If this fails, `SettingChanges.reconcile` does it later."""
+    node = Node(target, state)
+    with node.locked(), connect(target) as conn:
+        system.wait_for_writers(conn)
+        for change in node.unsettled(system.read_configuration(conn)):
+            if change.id == number:
+                restore(target, conn, state, change, "done", "the earlier values were restored")

@@ -61,7 +61,7 @@ class Tuner:
     """A context manager, which holds the node's trial lock: `survey`, `check`, then `measure`."""
 
     def __init__(self, target: Target, state: State, say: Callable[[str], None]) -> None:
-        self._state, self._say = state, say
+        self._target, self._state, self._say = target, state, say
         self._changes = SettingChanges(target, state, say)
         self._conn = presence.take_trial_post(target)
 
@@ -96,7 +96,8 @@ class Tuner:
         """Runs the trials, restores the earlier values, and then sets the ones that won."""
         assert run.lag
         began, reason = time.monotonic(), f"Tuning recovery. {run.lag.explanation}"
-        with setting_trial(self._changes, self._conn, self._state, proposal, reason) as switch:
+        trying = setting_trial(self._target, self._conn, self._state, proposal, reason, self._say)
+        with trying as switch:
             comparison = Comparison(
                 self._replay,
                 switch.to,
