@@ -54,8 +54,9 @@ def test_rules_fire_on_a_server_that_never_saw_their_queries(extension_db, produ
         SELECT pgservo.set_rule(queryid, '{"work_mem": "9MB"}', relations => '{orders}')
         FROM pg_stat_statements JOIN pg_database ON oid = dbid
         WHERE datname = current_database() AND query LIKE 'SELECT shown%'""")
+    errors = extension_db.cluster.log().count("ERROR:")
     exported = cli("rules", "export", db=extension_db)
-    assert exported.stderr == ""
+    assert (exported.stderr, extension_db.cluster.log().count("ERROR:")) == ("", errors)
     text = "\n".join(line for line in exported.stdout.splitlines() if "name:" not in line)
     assert not any(value in text for value in ("777", "Private", "2024"))
 

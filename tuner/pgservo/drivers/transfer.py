@@ -26,6 +26,7 @@ STATEMENTS = "statement"
 """The shelf of swept statements, without their values, by query id."""
 
 _IMPORTED = "Imported, and not proved on this server."
+_LOGGING = "log_min_messages"
 _PLANNABLE = ("SelectStmt", "InsertStmt", "UpdateStmt", "DeleteStmt", "MergeStmt")
 
 
@@ -120,7 +121,9 @@ def counted_texts(conn: Connection, queryids: Sequence[int] | None) -> dict[int,
 
 def session_for(conn: Connection, relations: Sequence[str] | None) -> Settings:
     """The application's search_path is unknown, but it leads to the rule's relations."""
-    return {"search_path": capabilities.path_to(conn, relations or ())}
+    session = {"search_path": capabilities.path_to(conn, relations or ())}
+    # The server refuses most guesses at a specimen, and would log hundreds of errors.
+    return session | {_LOGGING: "log"} if capabilities.may_set(conn, _LOGGING) else session
 
 
 def _exported(
