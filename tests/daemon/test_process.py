@@ -77,6 +77,7 @@ PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
 def test_under_pgbench_it_keeps_rejects_and_reverts(extension_db, cli, tmp_path, pgbench):
     db = extension_db
     cramp(db)
+    logged_by_others = len(db.cluster.log())
     config = "replay: on\nqueries: {back_off: 1h, min_time: 0}"
     daemon = Process(cli, db, tmp_path, config, "--mode", "auto")
     helped = pgbench(QUERY, 8, 3)
@@ -106,8 +107,9 @@ def test_under_pgbench_it_keeps_rejects_and_reverts(extension_db, cli, tmp_path,
     )
     daemon.terminate()
     state = (tmp_path / "state.db").read_text("latin-1")
-    for output in (daemon.log.read_text(), metrics, exported, state, db.cluster.log()):
-        assert SECRET not in output
+    server_log = db.cluster.log()[logged_by_others:]
+    outputs = "\n".join((daemon.log.read_text(), metrics, exported, state, server_log))
+    assert [line for line in outputs.splitlines() if SECRET in line] == []
 
     alerts = yaml.safe_load(asset("configs/alerts.yaml").read_text("utf-8"))["groups"][0]["rules"]
     for name in {name for rule in alerts for name in re.findall(r"pgservo_\w+", rule["expr"])}:
