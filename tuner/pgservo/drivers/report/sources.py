@@ -7,6 +7,7 @@ from pathlib import Path
 from pgservo.controllers.query import savings
 from pgservo.drivers.report import swept
 from pgservo.drivers.status import Status, read_status
+from pgservo.drivers.transfer import STATEMENTS
 from pgservo.errors import Error, NoConnectionError
 from pgservo.pg.capabilities import inspect
 from pgservo.pg.connection import Target, connect
@@ -103,7 +104,7 @@ def _read_state(sources: Sources, state: State, place: Place) -> None:
     sources.lessons = vacuums.lessons(state, place).all()
     sources.recovered = recoveries.runs(state, place.cluster)
     sources.swept = swept.shelf(state, place).all()
-    remembered = Shelf(state, place, "statement", str).all()
+    remembered = Shelf(state, place, STATEMENTS, str).all()
     sources.texts = {int(queryid): text for queryid, text in remembered.items()} | sources.texts
     if not sources.status:
         sources.saved_ms = savings.by_query(Shelf(state, place, "saving", Saving).all(), {})
