@@ -54,10 +54,23 @@ def _in_use(page):
     return page[:8], page[10:lower], rows
 
 
+def _free_space(fork):
+    """The leaves of a free space map, less their headers and their next-slot hints.
+
+    Replaying a truncation changes the rest without dirtying it. Whether that reaches the disk
+    depends on what is evicted when, and so differs between two pool sizes on stock too.
+    """
+    return [fork[at + 28 : at + PAGE] for at in range(2 * PAGE, len(fork), PAGE)]
+
+
 def _same_file(name, ours, stock):
     if ours == stock:
         return True
-    if not (ours and stock and len(ours) == len(stock) and re.search(r"(/\d+|global)/\d+$", name)):
+    if not (ours and stock and len(ours) == len(stock)):
+        return False
+    if name.endswith("_fsm"):
+        return _free_space(ours) == _free_space(stock)
+    if not re.search(r"(/\d+|global)/\d+$", name):
         return False
     return all(
         _in_use(ours[at : at + PAGE]) == _in_use(stock[at : at + PAGE])
