@@ -18,7 +18,9 @@ setup: .venv/has-dev
 	@$(call need,build)
 	@$(call need,tap) || echo 'Only the tests and "pgservo server build --assert" need that.' >&2
 
+# The tests start the command hundreds of times, and PYTHONDONTWRITEBYTECODE may be set.
 test: test-servers
+	$(BIN)/python -m compileall -q tuner
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal --durations=15 $(ARGS)
 
 # PostgreSQL's isolation, recovery and other long suites, on the patched assertion build.
