@@ -21,11 +21,11 @@ _TOO_COSTLY = 3
 def rivals(situation: Situation, replanner: Replanner) -> Iterator[Candidate]:
     """Changes of one planner setting that give another plan, at a cost near the baseline's."""
     for move in moves(situation):
-        [name] = move.settings
+        [(name, value)] = move.settings.items()
         if not name.startswith("enable_") and not name.endswith("_cost"):
             continue
         replan = replanner(move.settings)
         if replan and replan.changed and replan.cost < _TOO_COSTLY:
             promise = _FROM_A_COST if name.endswith("_cost") else _FROM_A_SWITCH
-            reason = f"The planner has another plan of a like cost: {move.why[name]}"
+            reason = f"With {name} = {value} the planner picks another plan, of a similar cost."
             yield replace(move, why={name: reason}, promise=promise / max(1, replan.cost) ** 2)
