@@ -10,6 +10,7 @@ RECHECKS = 2
 
 _MOST_CANDIDATES = 20
 _FEWEST_CANDIDATES = 2
+_USUAL_FINALISTS = 10
 
 
 def longest_baseline(budget: float) -> float:
@@ -18,11 +19,15 @@ def longest_baseline(budget: float) -> float:
 
 
 def candidates_each(free: float, baselines: float) -> int:
-    """For each query that is yet to be searched, so that trials take a third of the free time.
+    """For each query that is yet to be searched. What one leaves goes to those after it.
 
-    The rest is for their proofs. What a query with no finalist leaves goes to those after it.
+    Trials take a third of the free time, or as little as a fifth if that lets every query have
+    a proof: a late query's first guess is worth more than an early one's eighth.
     """
-    return max(_FEWEST_CANDIDATES, min(_MOST_CANDIDATES, int(free / (3 * baselines))))
+    passes = free / baselines
+    spare = passes - cost_after_search(1, _USUAL_FINALISTS)
+    count = int(min(passes / 3, max(passes / 5, spare)))
+    return max(_FEWEST_CANDIDATES, min(_MOST_CANDIDATES, count))
 
 
 def proof_cost(baseline: float, candidate: float, finalists: int) -> float:
