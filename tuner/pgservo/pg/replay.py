@@ -7,8 +7,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
-from psycopg.pq import TransactionStatus
-
 from pgservo.errors import Error, NoConnectionError
 from pgservo.pg import wire
 from pgservo.pg.connection import QUERY_CANCELED, Connection, ServerError, Target, connect
@@ -188,12 +186,7 @@ class Replayer:
             raise GaveWayError(harm)
 
     def _clean_up(self) -> None:
-        driver = self._conn.driver
-        if driver.info.transaction_status == TransactionStatus.ACTIVE:
-            with self._conn.translated():
-                driver.cancel_safe()
-                while driver.pgconn.get_result() is not None:
-                    pass
+        wire.abandon(self._conn)
         # A timeout or cancel that fires just as a statement ends hits the next one instead.
         for _ in range(_ATTEMPTS):
             with suppress(ServerError):
