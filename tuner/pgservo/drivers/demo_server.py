@@ -13,7 +13,7 @@ from pgservo.server.tpch import BYTES_PER_SCALE, FAST_LOAD, load_tpch
 from pgservo.units import MB, describe_size
 
 _SMALLEST_BUFFERS = 128 * MB
-# For WAL, index builds and the queries' temporary files.
+# For the generator's files, and later for index builds and the queries' temporary files.
 _DISK_HEADROOM = 1.3
 _QUERY_SHARED_MEMORY = 256 * MB
 

@@ -5,6 +5,8 @@ import subprocess
 import sysconfig
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pgservo.assets import asset
 from pgservo.errors import Error
@@ -41,7 +43,9 @@ def load_tpch(cluster: Cluster, scale: float, progress: Progress, dbname: str = 
     """Create the tables and their indexes, frozen and analysed."""
     progress(f"Loading TPC-H data at scale {scale:g}")
     tables = asset("configs/tpch.sql").read_text("utf-8").split("\n\n")[1:]
-    _in_streams(lambda definition: _copy(cluster, dbname, definition, scale), tables)
+    with TemporaryDirectory(prefix="pgservo-rows-", dir=cluster.directory.parent) as directory:
+        _generate(Path(directory), scale)
+        _in_streams(lambda definition: _copy(cluster, dbname, definition, Path(directory)), tables)
     progress("Building indexes")
     unique = scale >= _PARTSUPP_IS_UNIQUE
     key = "ALTER TABLE partsupp ADD PRIMARY KEY" if unique else "CREATE INDEX ON partsupp"
@@ -61,19 +65,26 @@ def _in_streams(work: Callable[[str], object], items: Sequence[str]) -> None:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _copy(cluster: Cluster, dbname: str, definition: str, scale: float) -> None:
+def _generate(directory: Path, scale: float) -> None:
+    """Every table in one run: the generator takes seconds to start, whatever the scale."""
+    command = [_generator(), "csv", "--quiet", f"--scale-factor={scale}", "-o", str(directory)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode != 0:
+        raise Error(f"tpchgen-cli failed with status {done.returncode}: {done.stderr.strip()}")
+
+
+def _copy(cluster: Cluster, dbname: str, definition: str, directory: Path) -> None:
     """FREEZE spares a vacuum the rewrite of every page. It needs the table to be new."""
     table = definition.split()[2]
-    generate = [_generator(), "csv", "--stdout", "-q", "-n1", f"-s{scale}", f"-T{table}"]
     copy = f"COPY {table} FROM STDIN (FORMAT csv, HEADER, FREEZE)"
     psql = [str(cluster.program("psql")), "-Xq1", "-vON_ERROR_STOP=1", "-c", definition, "-c", copy]
     env = clean_environment() | cluster.environment(dbname)
-    with subprocess.Popen(generate, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as rows:
-        done = subprocess.run(psql, stdin=rows.stdout, env=env, capture_output=True, text=True)
+    path = directory / f"{table}.csv"
+    with path.open("rb") as rows:
+        path.unlink()
+        done = subprocess.run(psql, stdin=rows, env=env, capture_output=True, text=True)
     if done.returncode != 0:
         raise Error(f"Loading {table} failed: {done.stderr.strip()}")
-    if rows.returncode != 0:
-        raise Error(f"tpchgen-cli failed with status {rows.returncode} while making {table}.")
 
 
 def _generator() -> str:
