@@ -2,6 +2,9 @@
 
 import pytest
 
+from pgservo.pg import statements
+from pgservo.pg.connection import Target, connect
+from pgservo.readers.counted import tunable
 from tests.daemon.rig import SECRET
 from tests.support import wait_until
 from tests.support.queries import misjudged
@@ -82,3 +85,18 @@ def test_an_error_that_quotes_a_value_is_not_passed_on(rig):
     )
     assert "P0001" in outcome
     assert SECRET not in f"{rig.events}{rig.state_file.read_text('latin-1')}"
+
+
+def test_only_the_applications_statement_is_taken_for_tunable(rig, cli):
+    rig.db.sql(
+        "SELECT pg_stat_statements_reset(0, oid) FROM pg_database"
+        " WHERE datname = current_database()"
+    )
+    rig.start(**REPLAY)
+    until(rig, lambda: rig.said("replay_ended"), "SELECT count(*) FROM customers WHERE name <> %s")
+    for command in (["status"], ["doctor"], ["vacuum", "customers", "--yes"], ["rules", "list"]):
+        cli(*command, db=rig.db, code=None)
+    with connect(Target(rig.db.conninfo)) as conn:
+        texts = statements.texts(conn, None).values()
+    assert len(texts) > 20
+    assert list(filter(tunable, texts)) == ["SELECT count(*) FROM customers WHERE name <> $1"]

@@ -1,6 +1,5 @@
 """Advice from a server: for given queries, or for those that have cost it most."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from pgservo.pg.capabilities import inspect
 from pgservo.pg.connection import INSUFFICIENT_PRIVILEGE, ServerError, Target, connect
 from pgservo.pg.generic import explain_generic
 from pgservo.pg.replay import CutOffError, GaveWayError, Replayer
+from pgservo.readers.counted import tunable
 from pgservo.readers.plans import plan_from_explain
 from pgservo.readers.statement import examine
 from pgservo.readers.workload import read_workload
@@ -36,7 +36,6 @@ from pgservo.store.results import latest_result
 from pgservo.store.state import State, existing_state
 from pgservo.units import describe_duration
 
-_QUERY_START = re.compile(r"[\s(]*(SELECT|WITH)\b", re.IGNORECASE)
 _TEXTS_FOR_EACH = 20
 """Statements read for each one wanted, since many of the costliest will write."""
 
@@ -108,14 +107,9 @@ class _Adviser:
         def entries() -> Iterator[Entry]:
             for queryid in costliest:
                 sql = texts.get(queryid, "")
-                # Monitoring, ours included, is not what anyone wants tuned.
-                if not any(name in sql for name in ("pg_catalog.", "pg_stat_", "pgservo.")):
-                    statement = examine(sql)
-                    # Normalising can spoil the syntax, as in "extract($1 FROM x)".
-                    spoilt = statement.error_at is not None and _QUERY_START.match(sql)
-                    if statement.refusal is None or spoilt:
-                        query = Query(f"query {queryid}", sql, placeholders=statement.placeholders)
-                        yield self._counted(query, queryid, usage[queryid])
+                if tunable(sql) and (statement := examine(sql)).kind != "PrepareStmt":
+                    query = Query(f"query {queryid}", sql, placeholders=statement.placeholders)
+                    yield self._counted(query, queryid, usage[queryid])
 
         return list(islice(entries(), count))
 

@@ -46,7 +46,8 @@ WHERE e.extname = ANY (%s) GROUP BY 1
 def read_access(conn: Connection, server: Server) -> Access:
     ((role, database, monitor, maintain),) = conn.rows(
         "SELECT quote_ident(current_user), quote_ident(current_database()),"
-        " pg_has_role('pg_read_all_stats', 'USAGE'), to_regrole('pg_maintain') IS NOT NULL"
+        " pg_catalog.pg_has_role('pg_read_all_stats', 'USAGE'),"
+        " pg_catalog.to_regrole('pg_maintain') IS NOT NULL"
     )
     available = conn.rows(
         "SELECT name::text, default_version, installed_version"

@@ -34,6 +34,7 @@ class Statement:
     kind: str = ""
     """The parser's node type, such as `SelectStmt`."""
     tree: Node = field(default_factory=dict, repr=False, compare=False)
+    reads_tables: bool = False
 
 
 class _Findings:
@@ -41,6 +42,7 @@ class _Findings:
         self.placeholders = 0
         self.functions: set[tuple[str | None, str]] = set()
         self.effect: str | None = None
+        self.tables = False
 
     def visit(self, node: Node) -> Node:
         if "ParamRef" in node:
@@ -48,6 +50,8 @@ class _Findings:
         elif "funcname" in node and "funcformat" in node:
             *qualifiers, name = names(node["funcname"])
             self.functions.add((qualifiers[-1] if qualifiers else None, name))
+        elif "RangeVar" in node:
+            self.tables = True
         elif "intoClause" in node:
             self.effect = "SELECT INTO creates a table"
         elif "LockingClause" in node:
@@ -70,7 +74,8 @@ def examine(sql: str) -> Statement:
         return Statement(f"it holds {len(statements)} statements, not one")
     kind, tree = statements[0]
     refusal = found.effect if kind == "SelectStmt" else _not_a_query(kind, sql)
-    return Statement(refusal, found.placeholders, frozenset(found.functions), None, kind, tree)
+    functions = frozenset(found.functions)
+    return Statement(refusal, found.placeholders, functions, None, kind, tree, found.tables)
 
 
 def _not_a_query(kind: str, sql: str) -> str:

@@ -9,13 +9,12 @@ from pgservo.controllers.cycle import Cycle
 from pgservo.decide.statements import Cost, Ranking, by_query
 from pgservo.pg import live, rules, statements
 from pgservo.pg.connection import ServerError
-from pgservo.readers.statement import examine
+from pgservo.readers.counted import tunable
 from pgservo.records.live import Experiment, Sighting, experiment_for
 from pgservo.records.rule import Rule, RuleState
 from pgservo.records.statements import Usage
 
 _MOST_TEXTS = 2000
-_OURS = ("pgservo._", "pgservo.rules", "pg_stat_statements", "pg_catalog.pg_")
 
 
 @dataclass
@@ -109,14 +108,5 @@ class Surveyor:
             self._tunable |= dict.fromkeys(unread, True)
             with suppress(ServerError):
                 texts = statements.texts(cycle.conn, unread)
-                self._tunable |= {queryid: _tunable(text) for queryid, text in texts.items()}
+                self._tunable |= {queryid: tunable(text) for queryid, text in texts.items()}
         return [cost for cost in slow if self._tunable[cost.queryid]][: wanted.top]
-
-
-def _tunable(text: str) -> bool:
-    """Only the application's read-only queries are tuned."""
-    if any(name in text for name in _OURS):
-        return False
-    found = examine(text)
-    # EXECUTE is counted under the text of its PREPARE, and a long text is cut short.
-    return found.refusal is None or found.kind in ("PrepareStmt", "")
