@@ -21,7 +21,7 @@ def demo(
         float | None,
         typer.Option(min=0.001, max=100, help="TPC-H scale factor; 1 takes 1.7 GB.  [default: 1]"),
     ] = None,
-    budget: Annotated[str, typer.Option(help="Time for the sweep.")] = "5m",
+    budget: Annotated[str, typer.Option(help="Time for the sweep.")] = "6m",
     keep: Annotated[
         bool, typer.Option("--keep", help="Leave the server running, and say how to connect.")
     ] = False,
