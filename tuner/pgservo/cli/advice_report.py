@@ -9,6 +9,7 @@ from pgservo.cli import output
 from pgservo.errors import Error, InputError
 from pgservo.knobs import Settings, describe
 from pgservo.records.advice import Entry
+from pgservo.text import one_line, shortened
 
 _EVIDENCE = {
     "estimated": "estimated, from the planner's figures",
@@ -41,12 +42,14 @@ def show(entries: Sequence[Entry], sweep: str, tier: str | None, as_json: bool) 
         output.print_json(queries=[_as_json(entry) for entry in entries], tier=tier, sweep=sweep)
         return
     for entry in entries:
-        print("\n".join(_lines(entry)), end="\n\n")
+        output.show("\n".join(_lines(entry)) + "\n")
     if not entries:
-        print("-- Nothing to change: pg_stat_statements has counted no read-only query here yet.")
+        output.show(
+            "-- Nothing to change: pg_stat_statements has counted no read-only query here yet."
+        )
     if any(e.status == "advised" and e.advice.evidence != "measured" for e in entries):
-        print("-- Only a measurement proves a gain. To search and prove, run:")
-        print(*(f"--   {line}" for line in sweep.splitlines()), sep="\n")
+        output.show("-- Only a measurement proves a gain. To search and prove, run:")
+        output.show("\n".join(f"--   {line}" for line in sweep.splitlines()))
 
 
 def require_an_answer(entries: Sequence[Entry]) -> None:
@@ -82,7 +85,7 @@ def _lines(entry: Entry) -> Iterator[str]:
         f"{entry.name} (evidence: {_EVIDENCE[advice.evidence]})" if advised else entry.name
     )
     if entry.sql:
-        yield _comment(textwrap.shorten(entry.sql, 190, placeholder=" ..."))
+        yield _comment(shortened(entry.sql, 190))
     for step in advice.steps:
         yield _comment(step.explanation)
         # These are catalog knobs, whose names and values never hold a quote.
@@ -98,8 +101,7 @@ def _lines(entry: Entry) -> Iterator[str]:
 
 
 def _comment(text: str) -> str:
-    """A table's name can hold a line break or an escape, which must not end the comment."""
-    printable = "".join(c if c.isprintable() else " " for c in text)
+    """A table's name can hold a line break, which must not end the comment."""
     return textwrap.fill(
-        printable, 100, initial_indent="-- ", subsequent_indent="--   ", break_on_hyphens=False
+        one_line(text), 100, initial_indent="-- ", subsequent_indent="--   ", break_on_hyphens=False
     )

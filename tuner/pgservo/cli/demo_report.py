@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from pgservo.cli import sweep_report
-from pgservo.cli.output import note, print_table
+from pgservo.cli import output, sweep_report
 from pgservo.cli.page.saving import save
 from pgservo.drivers.demo import ROUNDS, Outcome, total
 from pgservo.drivers.demo_server import state_path
@@ -41,11 +40,13 @@ def _query_json(outcome: Outcome) -> dict[str, object]:
 
 
 def print_results(outcomes: Sequence[Outcome]) -> None:
-    print("\nWhat the sweep proved\n")
+    output.show("\nWhat the sweep proved\n")
     sweep_report.print_results([outcome.tuning for outcome in outcomes])
-    print(f"\nThe unchanged SQL from a new connection: medians of {ROUNDS} fresh runs each way\n")
+    output.show(
+        f"\nThe unchanged SQL from a new connection: medians of {ROUNDS} fresh runs each way\n"
+    )
     free = [outcome for outcome in outcomes if not outcome.forced]
-    print_table(
+    output.print_table(
         ("Query", "Before", "After", "Speed-up", "Note"),
         [
             *([o.query.name, *_times(total([o])), _note(o)] for o in outcomes),
@@ -55,7 +56,9 @@ def print_results(outcomes: Sequence[Outcome]) -> None:
     )
     for outcome in outcomes:
         if outcome.forced:
-            print("\n" + textwrap.fill(_about_forced_plan(outcome), 100, break_on_hyphens=False))
+            output.show(
+                "\n" + textwrap.fill(_about_forced_plan(outcome), 100, break_on_hyphens=False)
+            )
 
 
 def _times(pair: Pair) -> list[str]:
@@ -85,11 +88,11 @@ def _about_forced_plan(outcome: Outcome) -> str:
 
 def write_page(target: Target, state: Path, path: Path | None) -> Path:
     """Returns where it went. A directory that cannot be written must not cost the whole run."""
-    report, path = make_report(target, state, note), path or Path("pgservo-demo.html")
+    report, path = make_report(target, state, output.note), path or Path("pgservo-demo.html")
     try:
         save(report, path)
     except OSError as error:
-        note(f"Cannot write {path}: {error.strerror}.")
+        output.note(f"Cannot write {path}: {error.strerror}.")
         path = Path(tempfile.mkdtemp(prefix="pgservo-report-"), path.name)
         save(report, path)
     return path.absolute()

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from pgservo.cli import commands
+from pgservo.cli import commands, output
 from pgservo.errors import Error
 
 # Plain help: Rich's formatter would double the time that --help takes.
@@ -26,7 +26,7 @@ def _show_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
-        print(f"pgservo {version('pgservo')}")
+        output.show(f"pgservo {version('pgservo')}")
         raise typer.Exit
 
 
@@ -49,9 +49,9 @@ def main() -> None:
     try:
         app(prog_name="pgservo")
     except Error as error:
-        print(f"pgservo: {error}", file=sys.stderr)
+        output.note(f"pgservo: {error}")
         sys.exit(error.exit_code)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
-        print(f"pgservo: {where}{error.strerror or error}", file=sys.stderr)
+        output.note(f"pgservo: {where}{error.strerror or error}")
         sys.exit(Error.exit_code)

@@ -7,13 +7,25 @@ from collections.abc import Iterable, Sequence
 import typer
 
 from pgservo.errors import InputError
+from pgservo.text import printable
 
 JSON_VERSION = 1
 
 
+def show(text: str = "") -> None:
+    """A result, for a person."""
+    print(printable(text), flush=True)
+
+
 def note(message: str) -> None:
     """Progress or a warning."""
-    print(message, file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def write(document: str) -> None:
+    """A file's contents, unaltered, and in UTF-8 whatever the locale."""
+    sys.stdout.buffer.write(document.encode())
+    sys.stdout.buffer.flush()
 
 
 def print_json(**fields: object) -> None:
@@ -30,7 +42,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for heading in headings:
         table.add_column(heading, overflow="fold")
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     width = None if sys.stdout.isatty() else 160
     Console(markup=False, emoji=False, highlight=False, width=width).print(table)
 

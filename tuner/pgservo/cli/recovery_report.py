@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict
 
-from pgservo.cli.output import note, print_json, print_table
+from pgservo.cli import output
 from pgservo.decide.recovery import moves
 from pgservo.drivers.recovery import PRIMARY, Status
 from pgservo.knobs import describe
@@ -24,7 +24,7 @@ _LAG_KEYS = {
 
 
 def status_json(status: Status) -> None:
-    print_json(
+    output.print_json(
         node=status.server.place.node,
         standby=status.lag is not None,
         **_lag_fields(status.lag),
@@ -38,12 +38,12 @@ def status_json(status: Status) -> None:
 def print_status(status: Status) -> None:
     if status.lag:
         for label, text in _status_lines(status, status.lag):
-            print(f"{label + ':':<11}{text}")
+            output.show(f"{label + ':':<11}{text}")
     elif not status.followers:
-        print(f"{PRIMARY} No standby streams from it.")
+        output.show(f"{PRIMARY} No standby streams from it.")
     else:
-        print(f"{PRIMARY} To see why one of its standbys lags, run this command there.")
-        print_table(
+        output.show(f"{PRIMARY} To see why one of its standbys lags, run this command there.")
+        output.print_table(
             ("Standby", "Address", "State", "Behind"),
             (
                 (each.name, each.address or "local", each.state, _size(each.lag_bytes))
@@ -51,7 +51,7 @@ def print_status(status: Status) -> None:
             ),
         )
     for warning in status.warnings:
-        note(f"Warning: {warning}")
+        output.note(f"Warning: {warning}")
 
 
 def show_plan(run: Run, say: Callable[[str], None]) -> None:
@@ -62,7 +62,7 @@ def show_plan(run: Run, say: Callable[[str], None]) -> None:
 
 
 def run_json(run: Run) -> None:
-    print_json(
+    output.print_json(
         node=run.node,
         verdict=run.verdict,
         reason=run.reason,
@@ -76,15 +76,17 @@ def run_json(run: Run) -> None:
 
 def print_run(run: Run) -> None:
     if run.verdict == "declined":
-        print(run.reason if run.trials else f"Declined. {run.reason}")
+        output.show(run.reason if run.trials else f"Declined. {run.reason}")
         return
     headings = ("Setting", "Tried", "Against", "Pairs", "Speed-up", "Interval", "Verdict")
-    print_table(headings, map(_row, run.trials))
-    print(run.reason)
+    output.print_table(headings, map(_row, run.trials))
+    output.show(run.reason)
     if run.change:
-        print(f"Kept: {describe(run.settings)}. To undo: pgservo system rollback {run.change}")
+        output.show(
+            f"Kept: {describe(run.settings)}. To undo: pgservo system rollback {run.change}"
+        )
     else:
-        print("The settings are as they were.")
+        output.show("The settings are as they were.")
 
 
 def _lag_fields(lag: Lag | None) -> dict[str, object]:

@@ -1,6 +1,5 @@
 """`pgservo status`, for a person and as JSON."""
 
-import re
 from typing import Any
 
 from pgservo.cli import output
@@ -9,6 +8,7 @@ from pgservo.drivers.status import Status
 from pgservo.knobs import describe
 from pgservo.records.daemon import Proposal
 from pgservo.records.rule import Rule, RuleState
+from pgservo.text import shortened
 from pgservo.units import describe_duration
 
 _LONGEST_TEXT = 100
@@ -42,17 +42,21 @@ def print_json(status: Status) -> None:
 def print_text(status: Status) -> None:
     server, heartbeat = status.server, status.heartbeat
     role = "standby" if server.standby else "primary"
-    print(f'Database "{server.place.database}" on {server.place.node}: {role}, {server.tier} tier.')
+    output.show(
+        f'Database "{server.place.database}" on {server.place.node}: {role}, {server.tier} tier.'
+    )
     mode = f" in {heartbeat.mode} mode. {heartbeat.summary}" if heartbeat else "."
-    print(f"The daemon is running{mode}" if status.daemon_pid else "No daemon is running.")
+    output.show(f"The daemon is running{mode}" if status.daemon_pid else "No daemon is running.")
     for problem in heartbeat.problems if heartbeat else ():
-        print(f"Problem: {problem}")
+        output.show(f"Problem: {problem}")
     if status.paused:
-        print(
+        output.show(
             "Every rule and trial is switched off on this node (pgservo resume, pgservo.enabled)."
         )
     if status.saved_ms:
-        print(f"Time saved, as measured against control: {_saved(sum(status.saved_ms.values()))}.")
+        output.show(
+            f"Time saved, as measured against control: {_saved(sum(status.saved_ms.values()))}."
+        )
     rows = [
         (rule.queryid, rule.state.value, _about_rule(status, rule)) for rule in status.rules
     ] + [
@@ -60,9 +64,9 @@ def print_text(status: Status) -> None:
         for p in status.proposals
     ]
     if not rows:
-        print("Nothing is in force, on trial or proposed.")
+        output.show("Nothing is in force, on trial or proposed.")
         return
-    print()
+    output.show()
     output.print_table(
         ("Query id", "State", "Query, settings and evidence"),
         (
@@ -103,9 +107,7 @@ def _about(status: Status, proposal: Proposal) -> list[str | None]:
 
 
 def _text(status: Status, queryid: int) -> str:
-    # Any client can put a terminal's escape codes in a statement.
-    text = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", status.texts.get(queryid, ""))
-    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}..."
+    return shortened(status.texts.get(queryid, ""), _LONGEST_TEXT)
 
 
 def _saved(ms: float) -> str:

@@ -161,7 +161,7 @@ def _suggest(server: Server, tunings: Sequence[Tuning], apply: bool, as_json: bo
         return
     if apply:
         output.note(f"{reason.cause} {reason.fix}")
-    show = output.note if as_json else print
+    show = output.note if as_json else output.show
     show("\n-- Nothing was changed. Run these before each query, in its transaction.")
     for tuning in tunings:
         if tuning.settings:

@@ -39,12 +39,13 @@ class Report:
 
     def line(self, text: str) -> None:
         if not self.json:
-            print(text, flush=True)
+            output.show(text)
 
     def written_out(self, form: str, after: Values, server: Server, owner: str | None) -> None:
         text = forms.render(form, after, server, owner)
         self.fields["printed"] = {"form": form, "text": text}
-        self.line(text)
+        if not self.json:
+            output.write(f"{text}\n")
 
     @contextmanager
     def delivered(self) -> Iterator[None]:

@@ -106,13 +106,15 @@ def _print(result: SystemTuning, server: Server) -> None:
     if result.verdict == "faster":
         low, high = pairs.interval(result.rounds) or (0, 0)
         gain = f"{pairs.speedup(result.rounds):.2f}x as fast ({low:.2f} to {high:.2f})"
-        print(f"\nThe weighted workload runs {gain}. {result.reason}")
+        output.show(f"\nThe weighted workload runs {gain}. {result.reason}")
     else:
-        print(f"\nNo gain was proved. {result.reason}")
+        output.show(f"\nNo gain was proved. {result.reason}")
     for name, value in result.settings.items():
-        print(f"  {name}: {server.settings[name].shown} -> {value} ({catalog()[name].effect})")
+        output.show(
+            f"  {name}: {server.settings[name].shown} -> {value} ({catalog()[name].effect})"
+        )
     for name, value, reason in result.estimates:
-        print(f"Estimate, not measured, and it needs a restart: {name}={value}. {reason}")
+        output.show(f"Estimate, not measured, and it needs a restart: {name}={value}. {reason}")
 
 
 def _status(result: SystemTuning, tuning: Tuning) -> str:

@@ -13,6 +13,7 @@ from pgservo.decide.vacuum import need
 from pgservo.drivers.vacuum import Item
 from pgservo.records.server import Server
 from pgservo.records.tables import Diagnosis, Progress
+from pgservo.text import one_line
 from pgservo.units import format_size
 
 
@@ -36,7 +37,7 @@ def print_result(item: Item) -> None:
     if result := item.result:
         lines = [f"{item.name}: {result.run.outcome.replace('_', ' ')}. {result.run.detail}"]
         lines += [*map(_advice, result.diagnoses), *filter(None, [result.verdict])]
-    print("\n  ".join(lines), flush=True)
+    output.show("\n  ".join(lines))
 
 
 def print_json(items: Sequence[Item], warnings: Sequence[Diagnosis], server: Server) -> None:
@@ -87,7 +88,7 @@ class Meter:
     """A bar on a terminal, and elsewhere a line for each phase."""
 
     def __init__(self, label: str) -> None:
-        self._label = label
+        self._label = one_line(label)
         self._bar = bars.Progress(
             bars.TextColumn("{task.description}", markup=False),
             bars.BarColumn(),
@@ -97,7 +98,7 @@ class Meter:
             transient=True,
             redirect_stdout=False,
         )
-        self._task = self._bar.add_task(label, total=None)
+        self._task = self._bar.add_task(self._label, total=None)
         self._on_terminal = sys.stderr.isatty()
         self._phase = ""
         self._waiter: int | None = None

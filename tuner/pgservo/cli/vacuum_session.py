@@ -50,7 +50,7 @@ def run_vacuum(target: Target, state_path: Path | None, request: Request) -> Non
 
         planned = any(item.plan for item in items)
         is_result = not request.as_json and (request.dry_run or not items)
-        vacuum_report.print_plans(items, warnings, print if is_result else output.note)
+        vacuum_report.print_plans(items, warnings, output.show if is_result else output.note)
         go_ahead = planned and not request.dry_run and output.consent("Vacuum?", request.yes)
         try:
             if go_ahead:

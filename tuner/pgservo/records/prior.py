@@ -68,4 +68,4 @@ class Model:
     harm: tuple[Tree, ...]
     """Their sum is the log-odds of being more than 10% slower."""
     leads: bool
-    """It beat the plain proposers on held-out queries, and so orders the search."""
+    """It beat the plain order on held-out queries, and so orders the search."""

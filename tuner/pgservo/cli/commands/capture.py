@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from pgservo.cli import output
 from pgservo.cli.options import Json
-from pgservo.cli.output import note, print_json
 
 app = typer.Typer()
 
@@ -58,15 +58,14 @@ def capture(
         "warnings": found.warnings,
     }
     if as_json:
-        print_json(**fields)
+        output.print_json(**fields)
     else:
         text = f"# {_REAL_VALUES}\n{dump_yaml({'version': VERSION, **fields})}"
-        sys.stdout.buffer.write(text.encode())  # The file is UTF-8 in any locale.
-        sys.stdout.buffer.flush()
+        output.write(text)
 
     calls = sum(query.calls or 0 for query in found.queries)
-    note(f"Read-only queries: {len(found.queries):,}. Calls: {calls:,}.")
+    output.note(f"Read-only queries: {len(found.queries):,}. Calls: {calls:,}.")
     for reason, count in found.left_out.items():
-        note(f"Left out {count:,}: {reason}.")
+        output.note(f"Left out {count:,}: {reason}.")
     for warning in (*found.warnings, _REAL_VALUES):
-        note(warning)
+        output.note(warning)

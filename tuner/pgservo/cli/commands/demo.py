@@ -67,7 +67,7 @@ def demo(
     with demo_server(prefix, scale, output.note) as cluster:
         target, state = Target(cluster.conninfo()), state_path(cluster)
         server = demo_report.kept_json(cluster) if keep else None
-        say = output.note if json else _print_now
+        say = output.note if json else output.show
         results: dict[str, object]
         if live:
             results = {"events": demo_live.run_live(target, state, say)}
@@ -83,7 +83,3 @@ def demo(
         if keep:
             say(demo_report.how_to_connect(cluster))
             cluster.keep()
-
-
-def _print_now(line: str) -> None:
-    print(line, flush=True)

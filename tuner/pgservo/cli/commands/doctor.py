@@ -42,21 +42,23 @@ def doctor(
             checks=[asdict(check) for check in checks],
         )
         return
-    print(f"Tier: {server.tier} (PostgreSQL {version}{', a standby' if server.standby else ''})")
-    print(f"Role: {server.user}, in database {server.place.database}\n")
+    output.show(
+        f"Tier: {server.tier} (PostgreSQL {version}{', a standby' if server.standby else ''})"
+    )
+    output.show(f"Role: {server.user}, in database {server.place.database}\n")
     for check in checks:
         _print_check(check)
-    print(f"\n{missing} missing." if missing else "\nNothing is missing.")
+    output.show(f"\n{missing} missing." if missing else "\nNothing is missing.")
     if any(check.sql for check in checks):
         where = " GRANT and CREATE go to the primary." if server.standby else ""
-        print(f"Run the statements as a superuser in this database, then ask again.{where}")
+        output.show(f"Run the statements as a superuser in this database, then ask again.{where}")
 
 
 def _print_check(check: Check) -> None:
     if check.status == "ok":
-        print(f"ok        {check.name}")
+        output.show(f"ok        {check.name}")
         return
-    print(f"{check.status:<9} {check.name}, for {check.needed_for}. {check.problem}".rstrip())
+    output.show(f"{check.status:<9} {check.name}, for {check.needed_for}. {check.problem}".rstrip())
     restart = "Then restart the server." if check.sql or check.action else "Restart the server."
     for line in filter(None, (*check.sql, check.action, restart * check.restart)):
-        print(f"            {line}")
+        output.show(f"            {line}")

@@ -42,7 +42,7 @@ def history(
     if json:
         output.print_json(changes=[asdict(change) for change in changes])
     elif not changes:
-        print(f"No changes are recorded in {path}.")
+        output.show(f"No changes are recorded in {path}.")
     else:
         output.print_table(
             ("No.", "When (UTC)", "Database", "What", "Outcome", "Change and reason"),

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer(name="model", help="Refit and score the prior.", no_args_is_help=True)
 
+# The plain order has the planner's rival plans as well. Its key in the JSON is fixed.
+_ORDERS = {"proposers": "plain"}
+
 MeasuredRows = Annotated[
     Path | None,
     typer.Option("--rows", metavar="FILE", help="From models/measure.py, for the shipped rows."),
@@ -51,7 +54,7 @@ def evaluate(
 ) -> None:
     """Score the prior on held-out queries.
 
-    It is compared with the plain proposers and with random order. Nothing is saved.
+    It is compared with the plain order of a search, and with random order. Nothing is saved.
     """
     from pgservo.drivers.model import gather
     from pgservo.store.state import existing_state
@@ -71,18 +74,18 @@ def _show(rows: "Rows", found: "Evaluation", as_json: bool) -> None:
     if as_json:
         output.print_json(own_queries=len(rows.own), default=default, **asdict(found))
         return
-    print(
+    output.show(
         f"{found.queries} queries from {found.templates} templates, {found.candidates:,} "
         f"candidates. Trying them all saves {found.search_saving:.0%} of the mean query's time.\n"
     )
     output.print_table(
         ("Order", "First three reach", "95% interval"),
         (
-            (name, f"{s.value:.0%}", f"{s.low:.0%} to {s.high:.0%}")
+            (_ORDERS.get(name, name), f"{s.value:.0%}", f"{s.low:.0%} to {s.high:.0%}")
             for name, s in found.first.items()
         ),
     )
-    print()
+    output.show()
     output.print_table(
         ("Server and plan", "Adviser", "Advised", "Over 10% slower", "Mean speed-up"),
         (
@@ -92,5 +95,7 @@ def _show(rows: "Rows", found: "Evaluation", as_json: bool) -> None:
         ),
     )
     margin = found.margin
-    print(f"\nPrior less proposers: {margin.value:+.0%} ({margin.low:+.0%} to {margin.high:+.0%}).")
-    print(f"Searches take their order from the {default}.")
+    output.show(
+        f"\nPrior less plain: {margin.value:+.0%} ({margin.low:+.0%} to {margin.high:+.0%})."
+    )
+    output.show(f"Searches use the {_ORDERS.get(default, default)} order.")

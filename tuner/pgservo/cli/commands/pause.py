@@ -38,7 +38,7 @@ def _switch(pause: bool) -> Callable[..., None]:
         else:
             now = "paused" if paused else "running"
             unchanged = "Nothing was changed. " if dry_run else ""
-            print(f"{unchanged}Rules and trials are {now} on {server.place.node}.")
+            output.show(f"{unchanged}Rules and trials are {now} on {server.place.node}.")
 
     return command
 

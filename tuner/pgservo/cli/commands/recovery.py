@@ -64,7 +64,7 @@ def tune(
     with State(state, writable=not dry_run) as opened, Tuner(target, opened, output.note) as tuner:
         run = tuner.survey(dry_run=dry_run)
         if run.trials:
-            recovery_report.show_plan(run, print if dry_run and not json else output.note)
+            recovery_report.show_plan(run, output.show if dry_run and not json else output.note)
             proposal = tuner.check(run)
             for warning in proposal.warnings:
                 output.note(f"Warning: {warning}")

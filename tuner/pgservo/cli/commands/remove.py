@@ -55,8 +55,8 @@ def remove(
         output.print_json(**asdict(removal), changed=changed)
         return
     if not removal.steps and not removal.by_hand:
-        print("Nothing of pgservo is left in this server.")
+        output.show("Nothing of pgservo is left in this server.")
     else:
-        print("Removed." if changed else "Nothing was changed.")
+        output.show("Removed." if changed else "Nothing was changed.")
     if removal.by_hand:
-        print("\n  ".join(("Left for you to do:", *removal.by_hand)))
+        output.show("\n  ".join(("Left for you to do:", *removal.by_hand)))

@@ -1,7 +1,6 @@
 """`pgservo report`."""
 
 import gc
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -63,11 +62,11 @@ def report(
     if str(path) == "-":
         from pgservo.cli.page.render import render
 
-        sys.stdout.buffer.write(render(found).encode())
+        output.write(render(found))
         return
     if path:
         saving.save(found, path)
     if json:
         output.print_json(file=path and str(path), **asdict(found))
     else:
-        print(path)
+        output.show(str(path))

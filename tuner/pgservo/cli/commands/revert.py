@@ -57,4 +57,4 @@ def revert(
     if json:
         output.print_json(reverted=reverted)
     else:
-        print(f"Reverted {', '.join(reverted)}." if reverted else "Nothing was changed.")
+        output.show(f"Reverted {', '.join(reverted)}." if reverted else "Nothing was changed.")

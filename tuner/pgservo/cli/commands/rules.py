@@ -40,7 +40,7 @@ def list_rules(
         entries = [{**asdict(rule), "queryid": str(rule.queryid)} for rule in found]
         output.print_json(rules=entries, paused=paused)
     elif not found:
-        print("This database has no rules.")
+        output.show("This database has no rules.")
     else:
         output.print_table(
             ("Query id", "State", "Last matched", "Settings and reason"),
@@ -84,7 +84,7 @@ def check(
         keys = ("queryid", "name", "verdict", "reason")
         output.print_json(rules=[dict(zip(keys, row, strict=True)) for row in rows])
     elif not rows:
-        print("This database has no rules in force.")
+        output.show("This database has no rules in force.")
     else:
         output.print_table(("Query id", "Name", "Verdict", "Why"), rows)
     verdicts = {each.verdict for each in found}
@@ -127,7 +127,7 @@ def approve(
     if json:
         output.print_json(queryid=query, settings=dict(proposal.settings), approved=approved)
     else:
-        print(f"Approved. Its trial starts {when}." if approved else "Nothing was changed.")
+        output.show(f"Approved. Its trial starts {when}." if approved else "Nothing was changed.")
 
 
 @app.command()
@@ -149,7 +149,7 @@ def export(
     if json:
         output.print_json(rules=entries)
     else:
-        print(dump_yaml({"version": document.version, "rules": entries}), end="")
+        output.write(dump_yaml({"version": document.version, "rules": entries}))
 
 
 @app.command("import")
@@ -190,4 +190,4 @@ def import_rules(
         output.print_json(imported=installed)
     else:
         undo = f"Imported. Undo: pgservo revert {' '.join(installed)}"
-        print(undo if installed else "Nothing was changed.")
+        output.show(undo if installed else "Nothing was changed.")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pgservo.cli import options
+from pgservo.cli import options, output
 
 app = typer.Typer()
 
@@ -49,7 +49,7 @@ def run(
 
     load = partial(read_config, config, mode=mode and mode.value, replay=replay or None)
     if check:
-        print(f"The configuration is valid, and its mode is {load().mode}.")
+        output.show(f"The configuration is valid, and its mode is {load().mode}.")
         return
 
     from pgservo.drivers.daemon import loop

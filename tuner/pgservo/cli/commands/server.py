@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from pgservo.cli import output
 from pgservo.cli.options import DryRun, Json, Yes
-from pgservo.cli.output import consent, note, print_json
 from pgservo.cli.signals import stop_as_on_ctrl_c
 
 app = typer.Typer(
@@ -35,11 +35,11 @@ def build(
     from pgservo.server.build import build_server
 
     stop_as_on_ctrl_c()
-    prefix = build_server(note, stock=stock, assertions=assertions, tarball=tarball)
+    prefix = build_server(output.note, stock=stock, assertions=assertions, tarball=tarball)
     if json:
-        print_json(prefix=str(prefix), patched=not stock, assertions=assertions)
+        output.print_json(prefix=str(prefix), patched=not stock, assertions=assertions)
     else:
-        print(prefix)
+        output.show(str(prefix))
 
 
 @app.command()
@@ -57,7 +57,7 @@ def install(
     existing.check_install(target)
     files, upgrade = target.files_to_install(), target.library.exists()
     if done := _agreed(f"Install in {target.version}", files, dry_run, yes):
-        note("Compiling the extension")
+        output.note("Compiling the extension")
         existing.install(target)
     restart = " A running server keeps the earlier library until it is restarted." * upgrade
     outcome = f'Installed.{restart} "pgservo doctor" gives the next steps for each database.'
@@ -78,19 +78,19 @@ def uninstall(
     target = existing.Installation.ask(pg_config)
     existing.check_uninstall(target)
     if not (files := target.files_installed()):
-        note(f"The extension is not installed in {target.libraries}.")
+        output.note(f"The extension is not installed in {target.libraries}.")
     if done := bool(files) and _agreed(f"Delete from {target.version}", files, dry_run, yes):
         existing.uninstall(target)
     _report(files, "Uninstalled." if done else None, json)
 
 
 def _agreed(action: str, files: list[Path], dry_run: bool, yes: bool) -> bool:
-    note("\n  ".join([f"{action}:", *map(str, files)]))
-    return not dry_run and consent("Go ahead?", yes)
+    output.note("\n  ".join([f"{action}:", *map(str, files)]))
+    return not dry_run and output.consent("Go ahead?", yes)
 
 
 def _report(files: list[Path], outcome: str | None, json: bool) -> None:
     if json:
-        print_json(files=list(map(str, files)), changed=outcome is not None)
+        output.print_json(files=list(map(str, files)), changed=outcome is not None)
     else:
-        print(outcome or "Nothing was changed.")
+        output.show(outcome or "Nothing was changed.")

@@ -16,6 +16,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from pgservo.cli.page import wording
 from pgservo.records.report import Progress, QueryResult
+from pgservo.text import shortened
 
 MOST_ROWS = 15
 
@@ -70,7 +71,7 @@ def _drawing(chart: Chart, height: float, left: float, bottom: float = _MARGIN) 
 
 @contextmanager
 def _rows(chart: Chart, names: Sequence[str]) -> Iterator[Axes]:
-    labels = [wording.shortened(name, _LONGEST_LABEL) for name in names]
+    labels = [shortened(name, _LONGEST_LABEL) for name in names]
     left = 0.2 + 0.074 * max(map(len, labels))
     with _drawing(chart, _ROW * len(labels) + _MARGIN + 0.08, left) as axes:
         axes.set_yticks(range(len(labels)), labels)

@@ -7,6 +7,7 @@ from markupsafe import escape
 
 from pgservo.cli.page import wording
 from pgservo.records.report import QueryResult, Report
+from pgservo.text import printable
 from pgservo.units import describe_size
 
 _MOST_CHANGES = 2000
@@ -39,7 +40,7 @@ def render(report: Report) -> str:
             q.queryid: n for n, q in reversed(list(enumerate(report.queries, 1))) if q.queryid
         },
     )
-    return wording.printable(page)
+    return printable(page)
 
 
 def _charts(report: Report) -> dict[str, object]:

@@ -1,27 +1,10 @@
-"""How the page writes figures, times and users' text."""
+"""How the page writes figures, times and sentences."""
 
-import re
 from datetime import UTC, datetime
 
 from pgservo.units import describe_duration
 
 TIMES = "\N{MULTIPLICATION SIGN}"
-
-# Controls, which XML forbids, half characters, and marks that reorder the text around them.
-_UNPRINTABLE = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
-
-
-def printable(text: str) -> str:
-    return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
-
-
-def shortened(text: str, length: int) -> str:
-    """On one line, and cut in the middle: names often differ only at the end."""
-    text = " ".join(printable(text).split())
-    tail = length // 3
-    return text if len(text) <= length else f"{text[: length - tail - 1]}…{text[-tail:]}"
 
 
 def duration(ms: float | None) -> str:

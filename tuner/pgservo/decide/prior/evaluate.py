@@ -1,4 +1,4 @@
-"""Scores the prior on queries that it has not seen, beside the plain proposers and random order."""
+"""Scores the prior on queries that it has not seen, beside the plain order and a random one."""
 
 import random
 import statistics
@@ -54,7 +54,7 @@ class Evaluation:
     first: dict[str, Share]
     """What the first three candidates reach, for each way to order them."""
     margin: Share
-    """The prior's, less the proposers'."""
+    """The prior's, less the plain order's."""
     advice: dict[str, dict[str, Tally]]
     """By what the adviser knew, then by adviser."""
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from pgservo.controllers.cycle import log
 from pgservo.readers.config import Log
+from pgservo.text import printable
 
 _BARE = re.compile(r"[\w.:+-]+", re.ASCII)
 
@@ -30,7 +31,7 @@ class _Formatter(logging.Formatter):
 
 
 def _quoted(text: str) -> str:
-    return text if _BARE.fullmatch(text) else json.dumps(text, ensure_ascii=False)
+    return text if _BARE.fullmatch(text) else printable(json.dumps(text, ensure_ascii=False))
 
 
 def configure(wanted: Log) -> None:
