@@ -84,9 +84,9 @@ def test_a_damaged_state_file_and_a_missing_server(cli, stock_db, state_file):
     assert "Cannot connect" in cli("doctor", code=3).stderr
 
 
-def test_an_old_extension_is_updated(cli, extension_db):
-    db = extension_db
-    db.sql("DROP EXTENSION pgservo; CREATE EXTENSION pgservo VERSION '1.0'")
+def test_an_old_extension_is_updated(cli, new_cluster):
+    db = Database(new_cluster("extension"))
+    db.sql("CREATE EXTENSION pgservo VERSION '1.0'")
     assert "ALTER EXTENSION pgservo UPDATE;" in cli("doctor", db=db).stdout
     follow(cli, db, "postgres")
     assert db.value("SELECT count(*) FROM pgservo.stat_recovery") == 1

@@ -145,11 +145,11 @@ def test_failsafe_that_triggers_in_mid_scan(new_cluster):
 
 @pytest.fixture
 def wide(heap):
-    """A table with just enough pages for eager scanning, and one row on each."""
+    """A table with enough pages for eager scanning, and one row on each."""
     heap.sql(
         "DROP TABLE IF EXISTS wide;"
         "CREATE UNLOGGED TABLE wide WITH (fillfactor = 10) AS"
-        " SELECT g AS id, repeat('x', 500) AS pad FROM generate_series(1, 8200) g"
+        " SELECT g AS id, repeat('x', 500) AS pad FROM generate_series(1, 8320) g"
     )
     yield "wide"
     heap.sql("DROP TABLE wide")
@@ -164,13 +164,14 @@ def test_eager_scanning_keeps_both_caps(heap, wide):
         " WHERE oid = 'wide'::regclass"
     )
     failing = Vacuum(heap, wide, WORKERS_ONLY | {"vacuum_freeze_min_age": created + 10}).run()
-    # 122 failures for each 4096 pages; the first region is of random length.
+    # 122 failures for each 4096 pages. The first region is of random length, and even the longest
+    # leaves two more with over 122 pages.
     assert 2 * 122 <= number(r"(\d+) eagerly scanned", failing) <= 4 * 122
     assert ", 0 pages set all-frozen" in failing.log
 
     freezing = Vacuum(heap, wide, WORKERS_ONLY | {"vacuum_freeze_min_age": 0}).run()
-    assert 1640 <= number(r"(\d+) eagerly scanned", freezing) <= 1640 + 122
-    assert freezing.log.count("disabling eager scanning after freezing 1640") == 1
+    assert 1664 <= number(r"(\d+) eagerly scanned", freezing) <= 1664 + 122
+    assert freezing.log.count("disabling eager scanning after freezing 1664") == 1
 
 
 def test_stat_vacuum(heap):

@@ -58,6 +58,8 @@ def _fresh(cluster):
     admin.sql(f"DROP DATABASE {database.name} WITH (FORCE)")
     for role in database.roles:
         admin.sql(SQL("DROP OWNED BY {0}; DROP ROLE {0}").format(Identifier(role)))
+    altered = admin.sql("SELECT name FROM pg_file_settings WHERE sourcefile LIKE '%.auto.conf'")
+    assert altered == [], "Later tests share this server: use new_cluster."
 
 
 @pytest.fixture
