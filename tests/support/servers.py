@@ -2,6 +2,7 @@
 
 import tempfile
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -57,12 +58,34 @@ def patched_server(patched_prefix):
     yield from _shared(patched_prefix)
 
 
+@pytest.fixture(scope="session")
+def prepared_data():
+    """Stopped data directories. Copying one is several times as quick as making it."""
+    with ExitStack() as stack:
+
+        @cache
+        def make(prefix, shop):
+            cluster = stack.enter_context(Cluster.create(prefix, start=False))
+            if shop:
+                config = cluster.data / "postgresql.conf"
+                untouched = config.read_bytes()
+                cluster.configure(_settings(prefix))
+                cluster.start()
+                load_shop(cluster)
+                cluster.stop()
+                config.write_bytes(untouched)
+            return cluster.data
+
+        yield make
+
+
 @pytest.fixture
-def new_cluster(request):
+def new_cluster(request, prepared_data):
     """`new_cluster("patched", {settings})`: a server of the test's own, to restart or alter.
 
-    `shop=True` loads the sample schema into its database postgres. `standby_of=cluster`
-    clones that server. Other keywords go to `Cluster.create`.
+    `shop=True` has the sample schema in its database postgres. `standby_of=cluster` clones that
+    server. Other keywords go to `Cluster.create`. Servers of one kind share a system identifier,
+    unless `initdb` is given.
     """
     with ExitStack() as stack:
 
@@ -70,11 +93,10 @@ def new_cluster(request):
             if standby_of:
                 return stack.enter_context(standby_of.standby(settings, **options))
             prefix = request.getfixturevalue(f"{tier}_prefix")
-            cluster = Cluster.create(prefix, _settings(prefix) | (settings or {}), **options)
-            stack.enter_context(cluster)
-            if shop:
-                load_shop(cluster)
-            return cluster
+            if not options.keys() & {"initdb", "copy_of"}:
+                options["copy_of"] = prepared_data(prefix, shop)
+            settings = _settings(prefix) | (settings or {})
+            return stack.enter_context(Cluster.create(prefix, settings, **options))
 
         yield make
 

@@ -2,23 +2,14 @@ import pytest
 
 from pgservo.changes.settings import SettingChanges
 from pgservo.pg.connection import Target
-from pgservo.server.cluster import Cluster
 from pgservo.store.state import State
 from tests.system.node import Node
 
 
-@pytest.fixture(scope="session")
-def empty_stock_data(stock_prefix):
-    """Copying it is quicker than initdb."""
-    with Cluster.create(stock_prefix, start=False) as cluster:
-        yield cluster.data
-
-
 @pytest.fixture
-def new_node(new_cluster, empty_stock_data):
+def new_node(new_cluster):
     def make(tier="patched", settings=None, **options):
-        copied = {"copy_of": empty_stock_data} if tier == "stock" else {}
-        return Node(new_cluster(tier, settings, **copied, **options))
+        return Node(new_cluster(tier, settings, **options))
 
     return make
 
