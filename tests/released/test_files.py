@@ -1,4 +1,4 @@
-"""Files that release 0.1 wrote open whole, and still do their jobs."""
+"""Files that each release wrote open whole, and still do their jobs."""
 
 import hashlib
 import json
@@ -13,8 +13,10 @@ from pgservo.assets import asset, extension_version
 from pgservo.decide.drift import Baseline
 from pgservo.readers.workload import read_workload
 from pgservo.records.daemon import Heartbeat, Proposal, Saving
+from pgservo.records.report import Swept
 from pgservo.records.server import Place
-from pgservo.store import journal, model, system_changes
+from pgservo.records.vacuum import Lesson
+from pgservo.store import journal, model, recoveries, system_changes, vacuums
 from pgservo.store.results import all_results
 from pgservo.store.shelves import anywhere
 from pgservo.store.state import State
@@ -90,6 +92,27 @@ def test_every_value_in_the_state_file_is_read(state_file):
         assert [(c.id, c.kind, c.status, c.reason, c.before, c.after) for c in changes] == [
             (*plain, json.loads(before), json.loads(after)) for *plain, before, after in stored
         ]
+
+
+def test_what_release_0_2_added_to_the_state_file_is_read(cli, state_file):
+    script = (FILES.with_name("0.2") / "state.sql").read_text("utf-8")
+    with closing(sqlite3.connect(state_file)) as db:
+        db.executescript(script)
+    with closing(sqlite3.connect(":memory:")) as old, State(state_file) as state:
+        old.executescript(script)
+
+        def shelved(topic):
+            return old.execute("SELECT value FROM shelves WHERE topic = ?", (topic,)).fetchall()
+
+        for topic, kind in (("swept", Swept), ("vacuum lesson", Lesson)):
+            assert_whole(anywhere(state, topic, kind).values(), shelved(topic))
+        assert_whole(recoveries.runs(state), shelved("recovery run"))
+        assert_whole(all_results(state), old.execute("SELECT progress FROM tunings").fetchall())
+        runs = old.execute("SELECT after FROM changes WHERE kind = 'vacuum'").fetchall()
+        assert_whole([entry.run for entry in vacuums.latest(state, 100)], runs)
+    report = cli.json("report", "--offline", "-d", "shop")
+    assert (len(report["vacuums"]), report["queries"][0]["verdict"]) == (6, "faster")
+    assert "trial of pgservo.recovery_pipeline_depth" in cli("history").stdout
 
 
 def test_the_commands_carry_on_from_the_state_file_and_the_dump(cli, new_cluster, state_file):

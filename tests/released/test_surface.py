@@ -63,6 +63,7 @@ def test_their_parameters_and_attributes():
     assert set(public(dir(pgservo.Advice("estimated")))) == promised | internal
 
 
-def test_released_commands_and_options_are_still_there():
-    listing = Path(__file__).with_name("0.1") / "commands.txt"
-    assert set(listing.read_text().splitlines()) - set(spellings(get_command(app))) == set()
+def test_the_commands_and_options_are_those_that_releases_listed():
+    listings = Path(__file__).parent.glob("*/commands.txt")
+    listed = {line for listing in listings for line in listing.read_text().splitlines()}
+    assert set(spellings(get_command(app))) == listed
