@@ -84,9 +84,12 @@ def test_markup_stays_text_and_literals_stay_out(browser, page):
     assert "Lovelace" not in page.read_text() + str(chart_texts(browser))
 
 
-@pytest.mark.parametrize("width", [320, 390, 768, 1280])
+# 833 is the narrowest screen that gets tables.
+@pytest.mark.parametrize("width", [320, 390, 768, 833, 1280])
 def test_nothing_is_wider_than_the_screen(browser, page, width):
     browser.open(page, width)
+    # The widest of the usual fonts, and the only one on a bare Debian.
+    browser.value("document.body.style.fontFamily = 'DejaVu Sans'")
     assert max(browser.each("body *", "e.getBoundingClientRect().right")) <= width
     assert browser.value("document.documentElement.scrollWidth") <= width
 
