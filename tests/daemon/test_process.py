@@ -113,7 +113,9 @@ def test_under_pgbench_it_keeps_rejects_and_reverts(extension_db, cli, tmp_path,
 
     alerts = yaml.safe_load(asset("configs/alerts.yaml").read_text("utf-8"))["groups"][0]["rules"]
     for name in {name for rule in alerts for name in re.findall(r"pgservo_\w+", rule["expr"])}:
-        assert f"# TYPE {name} " in metrics
+        # A primary has no lag. tests/recovery reads those samples on a standby.
+        start = f"# TYPE {name} " if name.startswith("pgservo_recovery_") else name
+        assert re.search(rf"^{start}\b", metrics, re.MULTILINE), name
 
 
 def test_sighup_reloads_a_good_file_and_sigterm_ends_trials_at_once(rig, cli, tmp_path):
