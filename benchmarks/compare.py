@@ -37,7 +37,7 @@ from pgservo.server.cluster import Cluster
 SERVER = {"shared_buffers": "6GB"}
 EXTENSION = {"shared_preload_libraries": "pg_stat_statements,pgservo"}
 # For 24 GB, 2 CPUs and a warehouse that fits in memory. Its statistics target acts only at an
-# ANALYZE, and every arm has the same
+# ANALYZE, and every arm has the same statistics.
 PGTUNE = {
     "effective_cache_size": "18GB",
     "work_mem": "85196kB",
