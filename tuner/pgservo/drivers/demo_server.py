@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pgservo.errors import Error
 from pgservo.server.cluster import Cluster, Settings
+from pgservo.server.interrupts import uninterrupted
 from pgservo.server.shell import Progress
 from pgservo.server.tpch import BYTES_PER_SCALE, FAST_LOAD, load_tpch
 from pgservo.units import MB, describe_size
@@ -35,7 +36,9 @@ def demo_server(prefix: Path, scale: float, progress: Progress) -> Iterator[Clus
                 f"in {cluster.directory.parent}.",
                 "Set TMPDIR to another directory, or give a smaller --scale.",
             )
-        cluster.start()
+        # Until it has written its pid file, a server cannot be found and stopped.
+        with uninterrupted():
+            cluster.start()
         load_tpch(cluster, scale, progress)
         cluster.psql(f"{_PREWARM} CREATE EXTENSION pgservo; CREATE EXTENSION pg_stat_statements;")
         yield cluster

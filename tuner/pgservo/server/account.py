@@ -6,11 +6,12 @@ import signal
 import stat
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from pgservo.errors import Error
+from pgservo.server.interrupts import uninterrupted
 
 _SECONDS_TO_END = 5
 
@@ -66,17 +67,22 @@ def process_group(command: Sequence[str | Path], **options: Any) -> Iterator[sub
     The caller can then remove its files with nothing still writing to them.
     """
     text: dict[str, Any] = {"encoding": "utf-8", "errors": "replace"}
-    with subprocess.Popen(command, start_new_session=True, **text, **options) as process:
-        try:
-            yield process
-        except BaseException:
+    with ExitStack() as always, ExitStack() as on_failure:
+        with uninterrupted():
+            process = subprocess.Popen(command, start_new_session=True, **text, **options)
+            always.enter_context(process)
+            on_failure.callback(_end_group, process)
+        yield process
+        on_failure.pop_all()
+
+
+def _end_group(process: subprocess.Popen[str]) -> None:
+    with uninterrupted():
+        for how in (signal.SIGTERM, signal.SIGKILL):
             with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGTERM)
+                os.killpg(process.pid, how)
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_SECONDS_TO_END)
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            raise
 
 
 def run_as_server(

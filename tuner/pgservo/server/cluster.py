@@ -10,6 +10,7 @@ from typing import Self
 
 from pgservo.errors import Error
 from pgservo.server.account import hand_over, reachable, run_as_server
+from pgservo.server.interrupts import uninterrupted
 
 SUPERUSER = "postgres"
 # Not 5432: a client that lost our socket directory must not find the machine's own server.
@@ -29,8 +30,9 @@ class Cluster:
     def __init__(self, prefix: Path, *, tcp: bool = False) -> None:
         """An empty directory. `create` and `standby` give a cluster that is ready to use."""
         self.prefix = prefix
-        self.directory = _private_directory()
-        self._cleanup = weakref.finalize(self, _remove, prefix, self.directory)
+        with uninterrupted():
+            self.directory = _private_directory()
+            self._cleanup = weakref.finalize(self, _remove, prefix, self.directory)
         self.data = self.directory / "data"
         self.log_path = self.directory / "server.log"
         self.host = str(self.directory)

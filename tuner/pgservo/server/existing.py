@@ -5,7 +5,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from pgservo.assets import asset
 from pgservo.errors import Error, InputError, UnsafeError
 from pgservo.server.cache import default_root
 from pgservo.server.compile import extension_sources, install_extension
+from pgservo.server.interrupts import scratch_directory
 from pgservo.server.toolchain import check_compiler
 
 MAJOR = 18
@@ -107,8 +107,7 @@ def install(target: Installation) -> None:
     new = {
         path: path.with_name(f".{path.name}.{os.getpid()}") for path in target.files_to_install()
     }
-    with tempfile.TemporaryDirectory(prefix="pgservo-") as name:
-        scratch = Path(name)
+    with scratch_directory("pgservo-") as scratch:
         install_extension(
             _sources() | _FALLBACK, target.pg_config, scratch, _make_variables(target)
         )

@@ -6,12 +6,12 @@ import sysconfig
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from pgservo.assets import asset
 from pgservo.errors import Error
-from pgservo.server.account import clean_environment
+from pgservo.server.account import clean_environment, process_group
 from pgservo.server.cluster import Cluster
+from pgservo.server.interrupts import scratch_directory
 from pgservo.server.shell import Progress
 from pgservo.units import GB
 
@@ -43,9 +43,9 @@ def load_tpch(cluster: Cluster, scale: float, progress: Progress, dbname: str = 
     """Create the tables and their indexes, frozen and analysed."""
     progress(f"Loading TPC-H data at scale {scale:g}")
     tables = asset("configs/tpch.sql").read_text("utf-8").split("\n\n")[1:]
-    with TemporaryDirectory(prefix="pgservo-rows-", dir=cluster.directory.parent) as directory:
-        _generate(Path(directory), scale)
-        _in_streams(lambda definition: _copy(cluster, dbname, definition, Path(directory)), tables)
+    with scratch_directory("pgservo-rows-", cluster.directory.parent) as directory:
+        _generate(directory, scale)
+        _in_streams(lambda definition: _copy(cluster, dbname, definition, directory), tables)
     progress("Building indexes")
     unique = scale >= _PARTSUPP_IS_UNIQUE
     key = "ALTER TABLE partsupp ADD PRIMARY KEY" if unique else "CREATE INDEX ON partsupp"
@@ -68,9 +68,10 @@ def _in_streams(work: Callable[[str], object], items: Sequence[str]) -> None:
 def _generate(directory: Path, scale: float) -> None:
     """Every table in one run: the generator takes seconds to start, whatever the scale."""
     command = [_generator(), "csv", "--quiet", f"--scale-factor={scale}", "-o", str(directory)]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode != 0:
-        raise Error(f"tpchgen-cli failed with status {done.returncode}: {done.stderr.strip()}")
+    with process_group(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        _, stderr = process.communicate()
+    if process.returncode != 0:
+        raise Error(f"tpchgen-cli failed with status {process.returncode}: {stderr.strip()}")
 
 
 def _copy(cluster: Cluster, dbname: str, definition: str, directory: Path) -> None:
