@@ -32,6 +32,14 @@ def test_a_clone_of_another_speed_sees_the_same_ratios(here, there, ms, timed):
     assert pairs.speedup(mine.pairs) == pytest.approx(pairs.speedup(timed))
 
 
+@quick
+@given(st.floats(10, 1e12), st.floats(1 / 1.4, 1.4), st.floats(1.6, 1e3))
+def test_a_cost_near_the_first_is_in_its_class(first, near, far):
+    home = sharing.size_class(first, first)
+    assert sharing.size_class(first * near, first) == home
+    assert sharing.size_class(first / far, first) < home < sharing.size_class(first * far, first)
+
+
 def test_the_first_to_write_a_step_has_it():
     latest = {}
 

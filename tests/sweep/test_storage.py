@@ -199,6 +199,22 @@ def test_one_clones_trouble_or_other_plan_stays_its_own(patched_db, storage, wor
     assert set(islice(searched, 2)) == {"lost", "replanned"}
 
 
+def test_clones_share_a_query_whose_cost_is_near_the_first_ones(patched_db, worker):
+    patched_db.sql(
+        "CREATE FUNCTION numbers() RETURNS SETOF int STABLE LANGUAGE plpgsql"
+        " AS 'BEGIN RETURN QUERY SELECT generate_series(1, 30000); END'"
+    )
+
+    def clone(name, estimate):
+        patched_db.sql(f"ALTER FUNCTION numbers() ROWS {estimate}")
+        return worker(name, patched_db, "SELECT count(*) FROM numbers()")
+
+    # Costs of 42, 51 and 420. The first two are nearest to different powers of two.
+    finish(clone("a", 3350))
+    wait_for(clone("b", 4050), "from another worker")
+    wait_for(clone("c", 33500), "trying")
+
+
 def test_a_lost_storage_loses_nothing(stock_db, new_cluster, worker, cli, tmp_path):
     storage = Database(new_cluster("stock"))
     sql = f"-- name: slow\n{misjudged()}"
@@ -243,6 +259,13 @@ def test_who_meets_whom(storage):
         " SET value_json = jsonb_set(value_json::jsonb, '{began}', '0')::text"
     )
     assert joined().age is None
+
+
+def test_the_first_cost_of_a_query_holds_for_every_worker(storage):
+    with join(storage) as one, join(storage) as other:
+        assert one.first_cost("0-q", 42.0) == other.first_cost("0-q", 51.0) == 42
+        assert other.first_cost("1-q", 0) == one.first_cost("1-q", 7.0) == 0
+        assert (one.read(), one.workers) == ([], {one.worker, other.worker})
 
 
 def test_a_worker_outlives_its_connections_and_its_lease(storage):

@@ -1,5 +1,6 @@
 """How progress passes between the clones of a shared sweep. Times travel only as ratios."""
 
+import math
 from dataclasses import replace
 
 from pgservo.records.sharing import Entry
@@ -18,6 +19,16 @@ def accept(latest: dict[str, Entry], entry: Entry) -> None:
 
 def step_after(entry: Entry | None) -> int:
     return entry.step + 1 if entry else 0
+
+
+def size_class(cost: float, first_cost: float) -> int:
+    """The same for clones on which a query costs about the same. Each class spans a factor of 2.
+
+    ANALYZE samples, so costs differ even on equal data. With fixed bounds between the classes,
+    that would part some clones. The first clone's cost is the middle of its class instead.
+    """
+    own, first = math.log2(1 + cost), math.log2(1 + first_cost)
+    return round(first) + round(own - first)
 
 
 def as_ratios(tuning: Tuning) -> Tuning:

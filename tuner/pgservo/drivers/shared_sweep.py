@@ -5,7 +5,6 @@ the unit in which it writes and reads all other times. Searches and proofs are t
 query at a time.
 """
 
-import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -83,10 +82,11 @@ class SharedSweep(Sweep):
         super()._start(tuning)
         if tuning.verdict is None or tuning.trials:
             # A clone with another plan, or far more data, has another problem to solve.
-            subject = self.subjects[tuning.name]
-            size = round(math.log2(1 + (subject.plan(CONTROL).root.cost or 0)))
-            how = fingerprint(self._plans(tuning, CONTROL), size, sorted(subject.defaults.items()))
-            self._keys[tuning.name] = f"{self._positions[tuning.name]}-{how[:16]}"
+            subject, position = self.subjects[tuning.name], self._positions[tuning.name]
+            plans, cost = self._plans(tuning, CONTROL), subject.plan(CONTROL).root.cost or 0
+            size = sharing.size_class(cost, self._ledger.first_cost(f"{position}-{plans}", cost))
+            how = fingerprint(plans, size, sorted(subject.defaults.items()))
+            self._keys[tuning.name] = f"{position}-{how[:16]}"
 
     def _tune(self) -> None:
         waiting = False

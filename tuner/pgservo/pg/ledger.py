@@ -1,6 +1,7 @@
 """A shared sweep's record: an Optuna study that holds who is at work, and what each has found.
 
 A worker is a running trial with a heartbeat. An entry is a finished trial, which never changes.
+So is a note of a query's cost.
 """
 
 import threading
@@ -85,6 +86,16 @@ class Ledger:
         best = min([1.0, *(trial.ms for trial in entry.progress.trials if trial.ms)])
         trial = create_trial(value=best, user_attrs=attrs)
         self._patiently(lambda: self._storage.create_new_trial(self._study_id, trial))
+
+    def first_cost(self, query: str, cost: float) -> float:
+        """The first cost that any worker gave for the query, which may be this one."""
+        name = f"cost:{query}"
+        note = create_trial(state=TrialState.PRUNED, system_attrs={name: cost})
+        while True:
+            for trial in self._patiently(self._trials):
+                if name in trial.system_attrs:
+                    return float(trial.system_attrs[name])
+            self._patiently(lambda: self._storage.create_new_trial(self._study_id, note))
 
     def retire(self) -> None:
         """Tells the others that this worker will do no more. It may go on reading."""
