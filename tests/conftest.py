@@ -27,6 +27,8 @@ NOWHERE = {
 def pytest_configure():
     forget_libpq_environment()
     os.environ.update(NOWHERE)
+    # The tests already fill every core, and idle threads of these libraries spin.
+    os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
 
 
 @pytest.fixture(autouse=True)

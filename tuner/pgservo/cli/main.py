@@ -1,5 +1,7 @@
 """The entry point: gathers the commands, and turns failures into messages and exit codes."""
 
+import atexit
+import gc
 import importlib
 import io
 import pkgutil
@@ -43,6 +45,8 @@ def _options(
 
 
 def main() -> None:
+    # Python would otherwise collect every imported object as it exits, which a short command feels.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks must not cost the user a sweep's results.
         sys.stdout.reconfigure(errors="backslashreplace")
