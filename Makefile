@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # $(call need,GROUP...) installs whatever is missing from groups in scripts/missing_packages.py.
 need = missing=$$($(BIN)/python scripts/missing_packages.py $(1)) && scripts/install-packages $$missing
 
-.PHONY: demo setup test test-upstream test-servers lint reference bench bench-setup FORCE
+.PHONY: demo setup test test-upstream test-figures test-servers lint reference bench bench-setup FORCE
 .NOTPARALLEL:
 
 demo: .venv/has-pgservo
@@ -26,6 +26,10 @@ test: test-servers
 # PostgreSQL's isolation, recovery and other long suites, on the patched assertion build.
 test-upstream: test-servers
 	$(BIN)/pytest --numprocesses=2 --verbose tests/*/upstream_suites.py $(ARGS)
+
+# The error rates in docs/live-statistics.md. `make test` runs the first quarter of each simulation.
+test-figures: .venv/has-dev
+	PGSERVO_TEST_RUNS=2000 $(BIN)/pytest -s tests/daemon/test_*_figures.py $(ARGS)
 
 # Built here so that the progress shows. The tests would otherwise build them silently.
 test-servers: .venv/has-dev

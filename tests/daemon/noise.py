@@ -1,9 +1,12 @@
 """Simulated execution times, as docs/live-statistics.md defines them."""
 
+import os
+
 import numpy as np
 from scipy.signal import lfilter
 
-RUNS = 2000
+RUNS = int(os.environ.get("PGSERVO_TEST_RUNS", "500"))
+"""`make test-figures` runs the 2,000 that the manual reports."""
 SIGMAS = (0.15, 0.5, 1.2)
 
 

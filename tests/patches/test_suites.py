@@ -1,14 +1,6 @@
-"""PostgreSQL's own suites. tests/server runs the regression suite at default settings."""
+"""The test module that the patches add. upstream_suites.py has PostgreSQL's own suites."""
 
-from tests.patches.lab import AGGRESSIVE
-from tests.patches.vacuum_lab import WORKERS
 from tests.support.upstream import run_regress
-
-
-def test_regression_suite_with_aggressive_knobs(patched_prefix):
-    report = run_regress(patched_prefix, AGGRESSIVE | WORKERS)
-    assert " tuple_queue " in report
-    assert " vacuum_heap_workers " in report
 
 
 def test_feedback_module(patched_prefix):

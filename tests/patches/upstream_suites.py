@@ -12,6 +12,12 @@ RECOVERY = "src/test/recovery"
 STREAM_REGRESS = "t/027_stream_regress.pl"
 
 
+def test_regression_suite_with_aggressive_knobs(patched_prefix):
+    report = run_regress(patched_prefix, AGGRESSIVE | WORKERS)
+    assert " tuple_queue " in report
+    assert " vacuum_heap_workers " in report
+
+
 def test_isolation(patched_prefix):
     assert "tests passed" in run_isolation(patched_prefix, AGGRESSIVE)
 
