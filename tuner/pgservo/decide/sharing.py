@@ -28,6 +28,7 @@ def size_class(cost: float, first_cost: float) -> int:
     that would part some clones. The first clone's cost is the middle of its class instead.
     """
     own, first = math.log2(1 + cost), math.log2(1 + first_cost)
+    # The first term keeps the first clone on the keys that stored sweeps already have.
     return round(first) + round(own - first)
 
 
