@@ -5,19 +5,25 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
+
+from psycopg.pq.abc import PGresult
 
 from pgservo.errors import Error, NoConnectionError
 from pgservo.pg import wire
 from pgservo.pg.connection import QUERY_CANCELED, Connection, ServerError, Target, connect
 from pgservo.pg.lookout import Lookout
+from pgservo.pg.prepared import Prepared
 
 T = TypeVar("T")
+Mode = Literal["custom", "generic", "cursor"]
 
 _ATTEMPTS = 4
 _PAUSE_SECONDS = 0.25
 _LOCK_TIMEOUT = "1s"
 _LONGEST_TIMEOUT_MS = 2**31 - 1
+_DECLARE = "DECLARE pgservo_cursor NO SCROLL CURSOR FOR "
+_FETCH_ROWS = 1000
 
 _TRANSIENT = {
     QUERY_CANCELED: "it was cancelled",
@@ -55,6 +61,9 @@ class Call:
     limit_ms: float
     values: Sequence[str | None] = ()
     types: Sequence[int] | None = None
+    mode: Mode = "custom"
+    """Planned for its values; prepared, with a generic plan that is made before the clock starts;
+    or declared as a cursor and fetched to the end."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,7 @@ class Replayer:
         self._watcher: Connection | None = None
         self._lookout: Lookout | None = None
         self._pid = 0
+        self._prepared: list[Prepared] = []
 
     def __enter__(self) -> Self:
         return self
@@ -97,9 +107,13 @@ class Replayer:
 
         def work() -> Any:
             with self._scope(call):
-                sql = f"EXPLAIN ({options}, FORMAT JSON) {call.sql}"
-                results = list(wire.stream(self._conn, sql, call.values, call.types, self._tick))
-            return json.loads(results[0].get_value(0, 0) or b"")
+                explain = f"EXPLAIN ({options}, FORMAT JSON) "
+                if call.mode == "generic":
+                    results = self._send(explain + self._prepare(call).execute_sql(call.values))
+                else:
+                    sql = explain + (_DECLARE if call.mode == "cursor" else "") + call.sql
+                    results = self._send(sql, call.values, call.types)
+                return json.loads(b"".join(r.get_value(0, 0) or b"" for r in results if r.ntuples))
 
         return self._retrying(work)
 
@@ -119,11 +133,54 @@ class Replayer:
     def _run(self, call: Call, digest: bool) -> Run:
         rows = total = 0
         with self._scope(call):
+            results = self._ready(call)
             started = time.perf_counter()
-            for result in wire.stream(self._conn, call.sql, call.values, call.types, self._tick):
+            for result in results:
                 rows += result.ntuples
                 total += wire.digest(result) if digest else 0
             return Run((time.perf_counter() - started) * 1000, rows, total)
+
+    def _ready(self, call: Call) -> Iterator[PGresult]:
+        """Does what is not timed. The statement is sent when its first result is asked for."""
+        if call.mode == "cursor":
+            return self._fetched(call)
+        if call.mode == "generic":
+            prepared = self._prepare(call)
+            # This leaves the plan in the plan cache.
+            list(self._send(f"EXPLAIN (COSTS OFF) {prepared.execute_sql(call.values)}"))
+            return prepared.stream(call.values)
+        return self._send(call.sql, call.values, call.types)
+
+    def _send(
+        self, sql: str, values: Sequence[str | None] = (), types: Sequence[int] | None = None
+    ) -> Iterator[PGresult]:
+        return wire.stream(self._conn, sql, values, types, self._tick)
+
+    def _prepare(self, call: Call) -> Prepared:
+        self._prepared.append(prepared := Prepared(self._conn, self._tick))
+        prepared.parse(call.sql, call.types)
+        return prepared
+
+    def _fetched(self, call: Call) -> Iterator[PGresult]:
+        """statement_timeout and the ticks start again with each FETCH, so it keeps its own time."""
+        ticked = started = time.monotonic()
+
+        def tick() -> None:
+            nonlocal ticked
+            ticked = time.monotonic()
+            if (ticked - started) * 1000 > call.limit_ms:
+                raise CutOffError("it reached its time limit")
+            self._tick()
+
+        yield from self._send(_DECLARE + call.sql, call.values, call.types)
+        fetch, rows = f"FETCH {_FETCH_ROWS} FROM pgservo_cursor", _FETCH_ROWS
+        while rows == _FETCH_ROWS:
+            if time.monotonic() > min(ticked + wire.TICK_SECONDS, started + call.limit_ms / 1000):
+                tick()
+            rows = 0
+            for result in wire.stream(self._conn, fetch, (), None, tick):
+                rows += result.ntuples
+                yield result
 
     @contextmanager
     def _scope(self, call: Call) -> Iterator[None]:
@@ -136,6 +193,8 @@ class Replayer:
             "lock_timeout": _LOCK_TIMEOUT,
             "statement_timeout": str(min(int(call.limit_ms) + 1, _LONGEST_TIMEOUT_MS)),
         }
+        if call.mode == "generic":
+            limits["plan_cache_mode"] = "force_generic_plan"
         self._conn.set_local({**call.settings, **limits})
         started = time.perf_counter()
         try:
@@ -187,9 +246,15 @@ class Replayer:
 
     def _clean_up(self) -> None:
         wire.abandon(self._conn)
+        prepared, self._prepared = self._prepared, []
         # A timeout or cancel that fires just as a statement ends hits the next one instead.
         for _ in range(_ATTEMPTS):
             with suppress(ServerError):
+                if prepared:
+                    # Staying in a transaction keeps a pooler's server connection.
+                    self._conn.rows("ROLLBACK AND CHAIN")
+                for each in prepared:
+                    each.deallocate()
                 self._conn.rows(_END)
                 return
         self._conn.close()

@@ -18,7 +18,7 @@ from psycopg.pq.abc import PGresult
 from pgservo.pg.connection import Connection, ServerError
 
 _ROWS_AT_A_TIME = 256
-_TICK_SECONDS = 0.2
+TICK_SECONDS = 0.2
 
 
 def stream(
@@ -30,18 +30,40 @@ def stream(
 ) -> Iterator[PGresult]:
     """The statement's rows, a few at a time. `tick` is called regularly while it runs."""
     pgconn = conn.driver.pgconn
-    encoded = [None if value is None else value.encode() for value in values]
     with conn.translated():
-        pgconn.send_query_params(sql.encode(), encoded, types)
+        pgconn.send_query_params(sql.encode(), _encoded(values), types)
         pgconn.set_chunked_rows_mode(_ROWS_AT_A_TIME)
         yield from _results(conn, tick)
 
 
-def parse(conn: Connection, sql: str, tick: Callable[[], None]) -> None:
+def stream_prepared(
+    conn: Connection, name: str, values: Sequence[str | None], tick: Callable[[], None]
+) -> Iterator[PGresult]:
+    pgconn = conn.driver.pgconn
+    with conn.translated():
+        pgconn.send_query_prepared(name.encode(), _encoded(values))
+        pgconn.set_chunked_rows_mode(_ROWS_AT_A_TIME)
+        yield from _results(conn, tick)
+
+
+def parse(
+    conn: Connection,
+    sql: str,
+    tick: Callable[[], None],
+    types: Sequence[int] | None = None,
+    name: str = "",
+) -> None:
     """Has the server analyse the statement, which needs no parameter values."""
     with conn.translated():
-        conn.driver.pgconn.send_prepare(b"", sql.encode())
+        conn.driver.pgconn.send_prepare(name.encode(), sql.encode(), types)
         for _ in _results(conn, tick):
+            pass
+
+
+def close_prepared(conn: Connection, name: str) -> None:
+    with conn.translated():
+        conn.driver.pgconn.send_close_prepared(name.encode())
+        for _ in _results(conn, lambda: None):
             pass
 
 
@@ -64,10 +86,14 @@ def digest(result: PGresult) -> int:
     return sum(map(hash, map(repr, zip(*columns, strict=True))))
 
 
+def _encoded(values: Sequence[str | None]) -> list[bytes | None]:
+    return [None if value is None else value.encode() for value in values]
+
+
 def _results(conn: Connection, tick: Callable[[], None]) -> Iterator[PGresult]:
     pgconn = conn.driver.pgconn
     failure = None
-    next_tick = time.monotonic() + _TICK_SECONDS
+    next_tick = time.monotonic() + TICK_SECONDS
     with selectors.DefaultSelector() as selector:
         selector.register(pgconn.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
         while pgconn.flush():
@@ -77,9 +103,9 @@ def _results(conn: Connection, tick: Callable[[], None]) -> Iterator[PGresult]:
         while True:
             if time.monotonic() >= next_tick:
                 tick()
-                next_tick = time.monotonic() + _TICK_SECONDS
+                next_tick = time.monotonic() + TICK_SECONDS
             if pgconn.is_busy():
-                if selector.select(_TICK_SECONDS):
+                if selector.select(TICK_SECONDS):
                     pgconn.consume_input()
             elif (result := pgconn.get_result()) is None:
                 break

@@ -41,6 +41,7 @@ class _Query(Document):
     baseline: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
     calls: NonNegativeInt | None = None
     total_ms: NonNegativeFloat | None = None
+    prepared: bool = False
     samples: tuple[_Sample, ...] = ()
 
 
@@ -88,6 +89,7 @@ def _entry(query: _Query, name: str, origin: str) -> Query | Refused:
         baseline=baseline,
         calls=query.calls,
         total_ms=query.total_ms,
+        prepared=query.prepared,
     )
 
 
@@ -110,6 +112,7 @@ def query_fields(query: Query) -> dict[str, Any]:
     usual = asdict(Sample())
     fields = {name: getattr(query, name) for name in _Query.model_fields}
     fields["baseline"] = dict(query.baseline) or None
+    fields["prepared"] = query.prepared or None
     fields["samples"] = [
         {name: value for name, value in asdict(sample).items() if value != usual[name]}
         | {"calls": sample.calls}

@@ -38,6 +38,8 @@ class Query:
     """What the client sets before it, by lower-case name, as `set_config` takes it."""
     calls: int | None = None
     total_ms: float | None = None
+    prepared: bool = False
+    """The application is known to run it as a prepared statement, which may get a generic plan."""
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ class Call:
     parameters: str | Values | None = None
     """As the log lists them, or already read."""
     types: tuple[str, ...] | None = None
+    prepared: bool = False
 
 
 @dataclass(slots=True)
@@ -52,6 +53,8 @@ class _Sent:
     ms: float | None
     before_ms: float = 0
     """Parse and bind."""
+    named: bool = False
+    """It is a prepared statement that the driver keeps."""
 
 
 @dataclass(slots=True)
@@ -122,7 +125,8 @@ class Calls:
         if step in ("statement", "execute"):
             # Without process ids, an error can concern any of the last few statements.
             self._settle(backend, 0 if message.sender.session else _UNNAMED_BACKLOG)
-            backend.sent.append(_Sent(message, text, ms, backend.before_ms))
+            named = step == "execute" and not message.text.startswith(" <unnamed>", logged.end(3))
+            backend.sent.append(_Sent(message, text, ms, backend.before_ms, named))
             backend.before_ms = 0
             self._held += len(text) + len(message.detail or "")
         elif step == "plan":
@@ -168,6 +172,7 @@ class Calls:
             listed = detail[12:] if detail.startswith(("Parameters: ", "parameters: ")) else None
             calls = list(self._run(backend, sent.message, self._shapes.parts(sent.text), listed))
             for call in calls:
+                call.prepared |= sent.named
                 # One duration for several statements says nothing of each.
                 if sent.ms is not None and len(calls) == 1:
                     call.ms = sent.before_ms + sent.ms
@@ -198,7 +203,7 @@ class Calls:
             if command and command.kind == "PrepareStmt" and name in (None, command.tree["name"]):
                 sql, types = prepared(part.sql)
                 call = self._call(backend, message, self._shapes.parts(sql)[0])
-                call.types = types
+                call.types, call.prepared = types, True
                 return call
         return self._call(backend, message, Part("", refusal="its PREPARE is not in the log"))
 

@@ -36,6 +36,7 @@ class Group:
         self.sender = first.sender
         self.settings = first.settings
         self.calls = 0
+        self.prepared = False
         self.total_ms: float | None = None
         self.size = 1500 + _bytes(self.sql)
         self._offered = 0
@@ -46,6 +47,8 @@ class Group:
 
     def add(self, call: Call, chance: random.Random) -> None:
         self.calls += 1
+        # Drivers send a statement unnamed a few times before they prepare it.
+        self.prepared |= call.prepared
         if call.ms is not None:
             self.total_ms = (self.total_ms or 0) + call.ms
         # Under another tenant's settings, say, its values would find no rows.

@@ -96,4 +96,5 @@ def _query(key: _Key, group: Group) -> Query:
         baseline=baseline,
         calls=group.calls,
         total_ms=None if group.total_ms is None else round(group.total_ms, 3),
+        prepared=group.prepared,
     )

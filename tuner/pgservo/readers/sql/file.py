@@ -40,7 +40,8 @@ class _Reader:
         if statement.kind == "ExplainStmt":
             statement = examine(sql := explained(sql))
         samples: tuple[Sample, ...] = () if piece.values is None else (Sample(piece.values),)
-        if statement.kind == "ExecuteStmt" and statement.tree["name"] in self._prepared:
+        executes = statement.kind == "ExecuteStmt" and statement.tree["name"] in self._prepared
+        if executes:
             sql, types = self._prepared[statement.tree["name"]]
             samples = execute_samples(statement, types)
             statement = examine(sql)
@@ -48,7 +49,15 @@ class _Reader:
             return Refused(name, origin, statement.refusal)
         role, search_path, baseline = apart(self._session.settings)
         return Query(
-            name, sql, origin, statement.placeholders, samples, None, role, search_path, baseline
+            name,
+            sql,
+            origin,
+            statement.placeholders,
+            samples,
+            role=role,
+            search_path=search_path,
+            baseline=baseline,
+            prepared=executes,
         )
 
     def _changes_state(self, piece: Piece, statement: Statement) -> bool:
