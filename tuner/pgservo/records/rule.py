@@ -1,9 +1,9 @@
 """A per-query rule, as the rules table holds it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal, Self
 
 
 class RuleState(StrEnum):
@@ -13,6 +13,41 @@ class RuleState(StrEnum):
     REVERTED = "reverted"
     PINNED = "pinned"
     STALE = "stale"
+
+
+PlanMode = Literal["custom", "generic", "cursor"]
+
+
+@dataclass(frozen=True)
+class Region:
+    """One way of planning a statement, and the row estimates for which a rule was proved in it."""
+
+    plan: PlanMode
+    rows: Mapping[str, tuple[float, float]]
+    """The lowest and highest estimate, inclusive, by the names of EXPLAIN (SERVO)."""
+    cost_ratio: float | None = None
+    """The most that the rule's plan may cost, as a multiple of the stock plan's cost."""
+
+    @classmethod
+    def from_json(cls, region: Mapping[str, Any]) -> Self:
+        rows = {name: (low, high) for name, (low, high) in region["rows"].items()}
+        return cls(region["plan"], rows, region.get("cost_ratio"))
+
+    def to_json(self) -> dict[str, Any]:
+        rows = {name: list(bounds) for name, bounds in self.rows.items()}
+        ratio = {} if self.cost_ratio is None else {"cost_ratio": self.cost_ratio}
+        return {"plan": self.plan, "rows": rows, **ratio}
+
+
+Envelope = tuple[Region, ...]
+
+
+def envelope_from_json(regions: Iterable[Mapping[str, Any]] | None) -> Envelope | None:
+    return None if regions is None else tuple(map(Region.from_json, regions))
+
+
+def envelope_to_json(envelope: Envelope | None) -> list[dict[str, Any]] | None:
+    return None if envelope is None else [region.to_json() for region in envelope]
 
 
 @dataclass(frozen=True)
@@ -28,6 +63,14 @@ class Rule:
     """From a sweep: `name`, `speedup`, `interval`, `baseline_ms`, `candidate_ms` and `shape`."""
     changed_at: str | None = field(default=None, compare=False)
     last_matched: str | None = field(default=None, compare=False)
+    number: int = 0
+    """Tells the rules of one query id apart. 0 until the rule is stored."""
+    envelope: Envelope | None = None
+    """The rule acts where any one region holds; None means everywhere."""
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return self.queryid, self.number
 
     @property
     def name(self) -> str:
