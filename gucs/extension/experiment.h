@@ -11,8 +11,8 @@
 #include "breaker.h"
 #include "datatype/timestamp.h"
 #include "directory.h"
-#include "pgservo.h"
 #include "port/atomics.h"
+#include "rules.h"
 #include "storage/lwlock.h"
 #include "storage/spin.h"
 
@@ -98,6 +98,14 @@ servo_find_experiment(int64 queryid)
 	int			slot = servo_directory_find(&servo_experiments->directory, queryid);
 
 	return slot < 0 ? NULL : &servo_experiments->slots[slot];
+}
+
+static inline const ServoRule *
+servo_find_rule(int64 queryid)
+{
+	List	   *rules = servo_find_rules(queryid);
+
+	return rules ? linitial(rules) : NULL;
 }
 
 static inline uint32

@@ -332,6 +332,7 @@ write_facts(FunctionCallInfo fcinfo, int64 queryid, const Observation *observati
 	servo_add(&row, Int32GetDatum(plan->demand.hash_tables));
 	servo_add(&row, Int32GetDatum(plan->demand.buffers));
 	servo_add(&row, Int64GetDatum(observation->too_large));
+	servo_add_text(&row, NULL);
 	servo_put_row(fcinfo, &row);
 }
 

@@ -23,7 +23,7 @@
 #include "utils/inval.h"
 #include "utils/timestamp.h"
 
-PG_MODULE_MAGIC_EXT(.name = "pgservo", .version = "1.1");
+PG_MODULE_MAGIC_EXT(.name = "pgservo", .version = "1.2");
 
 /* In the data directory.  It is empty: being there is what it says. */
 #define PAUSE_FILE	"pgservo.paused"

@@ -93,29 +93,6 @@ extern void servo_scope_brief_workers(ServoScope *scope);
 extern void servo_scope_leave(ServoScope *scope);
 extern void servo_scope_unwind(const ServoScope *scope);
 
-/* rules.c: this backend's copy of the rules */
-
-typedef struct ServoRule
-{
-	const char *state;
-	bool		acts;			/* kept or pinned */
-	bool		pinned;
-	bool		valid;			/* can this server apply the settings? */
-	uint32		version;		/* hash of its state, settings and relations;
-								 * 0 if it neither acts nor is on trial */
-	uint32		plan_version;	/* hash of "plan"; 0 if that is empty */
-	int			nrelations;		/* -1 matches all */
-	Oid		   *relations;
-	ServoSettings plan;
-	ServoSettings execute;
-} ServoRule;
-
-extern void servo_rules_init(void);
-extern const ServoRule *servo_find_rule(int64 queryid);
-extern bool servo_session_is_tunable(void);
-extern void servo_replan_for_rules(void);
-extern void servo_broadcast_replan(void);
-
 /* cached.c: prepared statements */
 
 extern void servo_find_cached_plans(void);
@@ -139,7 +116,7 @@ typedef enum ServoSkip
 
 typedef struct ServoMatch
 {
-	const ServoRule *rule;		/* valid until the next lookup; may be NULL */
+	const struct ServoRule *rule;		/* valid until the next lookup; may be NULL */
 	ServoSkip	skip;
 	bool		applies;
 } ServoMatch;

@@ -47,7 +47,8 @@ servo_put_row(FunctionCallInfo fcinfo, const ServoRow *row)
 {
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 
-	if (row->count != result->setDesc->natts)
+	/* Until it is updated, a database's extension may lack the last columns. */
+	if (row->count < result->setDesc->natts)
 		elog(ERROR, "the pgservo library and extension are of different versions");
 	tuplestore_putvalues(result->setResult, result->setDesc, row->values, row->nulls);
 }

@@ -23,7 +23,7 @@
 #include "commands/trigger.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
-#include "pgservo.h"
+#include "rules.h"
 #include "storage/lmgr.h"
 #include "storage/sinval.h"
 #include "utils/array.h"
@@ -59,7 +59,7 @@ typedef struct StoredRule
 	Jsonb	   *execute_settings;
 	ArrayType  *relations;
 	bool		changes_plan;
-	ServoRule  *parsed;
+	List	   *parsed;
 } StoredRule;
 
 typedef struct RuleEntry
@@ -356,12 +356,14 @@ refresh(void)
 	used_stale = false;
 }
 
-static ServoRule *
+static List *
 parse_rule(const StoredRule *stored)
 {
 	MemoryContext caller = MemoryContextSwitchTo(cache.context);
 	ServoRule  *rule = palloc0_object(ServoRule);
+	List	   *rules = list_make1(rule);
 
+	rule->number = 1;
 	rule->state = stored->state;
 	rule->pinned = strcmp(rule->state, "pinned") == 0;
 	rule->acts = state_acts(rule->state);
@@ -391,12 +393,16 @@ parse_rule(const StoredRule *stored)
 		rule->version = 0;
 
 	MemoryContextSwitchTo(caller);
-	return rule;
+	return rules;
 }
 
-/* The rule in any state, or NULL.  It is valid until the next call. */
-const ServoRule *
-servo_find_rule(int64 queryid)
+/*
+ * A query id's rules in any state: pinned, then kept, then on trial, then the
+ * rest; within each, those that name relations first, and then by number.
+ * The list and the rules are valid until the next call.
+ */
+List *
+servo_find_rules(int64 queryid)
 {
 	RuleEntry  *entry;
 
@@ -423,7 +429,7 @@ is_listed(List *names, const char *name)
 
 /*
  * May the daemon's rules, trials and observation touch this session?  Not if
- * it is excluded, nor once the extension is gone.  Call servo_find_rule first.
+ * it is excluded, nor once the extension is gone.  Call servo_find_rules first.
  */
 bool
 servo_session_is_tunable(void)
