@@ -13,7 +13,6 @@
 #include "common/hashfn.h"
 #include "envelope.h"
 #include "utils/float.h"
-#include "utils/fmgrprotos.h"
 
 #define MAX_REGIONS		64
 
@@ -65,8 +64,9 @@ read_number(const JsonbValue *value, double *number)
 {
 	if (value == NULL || value->type != jbvNumeric)
 		return false;
-	*number = DatumGetFloat8(DirectFunctionCall1(numeric_float8_no_overflow,
-												 NumericGetDatum(value->val.numeric)));
+
+	/* A cast would throw on a number that is out of range. */
+	*number = strtod(numeric_normalize(value->val.numeric), NULL);
 	return true;
 }
 
