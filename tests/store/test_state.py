@@ -11,7 +11,7 @@ from pgservo.records.server import Place
 from pgservo.store import journal
 from pgservo.store.state import State
 
-CHANGE = Change(Place("1", "node:5432", "shop"), "rule", "-5", "kept", "why", None, {"a": "b"})
+CHANGE = Change(Place("1", "node:5432", "shop"), "notice", "-5", "kept", "why", None, {"a": "b"})
 
 
 def run(path, sql):
@@ -45,7 +45,7 @@ def test_a_new_file_is_private_and_keeps_a_change_whole(tmp_path):
         journal.intend(state, CHANGE)
     assert path.stat().st_mode & 0o077 == 0
     with State(path) as state:
-        [found] = journal.unsettled(state, CHANGE.place, "rule")
+        [found] = journal.unsettled(state, CHANGE.place, "notice")
     assert (found.target, found.before, found.after) == ("-5", None, {"a": "b"})
 
 

@@ -1,5 +1,8 @@
 """A person's leave for one proposal to go to trial. The daemon picks it up from the state file."""
 
+from dataclasses import dataclass, replace
+
+from pgservo.drivers.nodes import daemon_place
 from pgservo.errors import InputError, UnsafeError
 from pgservo.pg import rules
 from pgservo.pg.connection import Connection
@@ -9,22 +12,31 @@ from pgservo.store.shelves import Shelf
 from pgservo.store.state import State
 
 
-def find_proposal(conn: Connection, server: Server, state: State, queryid: str) -> Proposal:
+@dataclass(frozen=True, kw_only=True)
+class Offer(Proposal):
+    node: str
+    """The address as the daemon that made the proposal spells it."""
+
+
+def find_proposal(conn: Connection, server: Server, state: State, queryid: str) -> Offer:
     """Raises unless there is one, and this server can try it."""
     rules.require_writable(conn, server)
-    proposal = Shelf(state, server.place, "proposal", Proposal).all().get(queryid)
+    place = daemon_place(conn, server.place, state)
+    proposal = Shelf(state, place, "proposal", Proposal).get(queryid)
     if proposal is None:
         raise InputError(
-            f'{state.path} holds no proposal for query "{queryid}" in this database.',
+            f'{state.path} holds no proposal for query "{queryid}" in this database on '
+            f"{place.node}.",
             'See "pgservo status". If the daemon uses another state file, name it with --state.',
         )
     if proposal.obstacle:
         raise UnsafeError(
             f"The proposal for query {queryid} cannot go to trial.", proposal.obstacle
         )
-    return proposal
+    return Offer(**vars(proposal), node=place.node)
 
 
-def approve(server: Server, state: State, proposal: Proposal) -> None:
-    """The approval is of these very settings, whatever the daemon proposes later."""
-    Shelf(state, server.place, "approval", Proposal).put(proposal.queryid, proposal)
+def approve(server: Server, state: State, offer: Offer) -> None:
+    """The approval is of these very settings on this node, whatever the daemon proposes later."""
+    place = replace(server.place, node=offer.node)
+    Shelf(state, place, "approval", Proposal).put(offer.queryid, offer)

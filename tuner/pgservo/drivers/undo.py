@@ -6,25 +6,20 @@ from pathlib import Path
 
 from pgservo.changes.rules import RuleChanges
 from pgservo.decide.rule_states import may_become
-from pgservo.errors import Error, InputError
+from pgservo.drivers.nodes import daemon_place
+from pgservo.errors import InputError
 from pgservo.pg.connection import Connection
 from pgservo.records.rule import Rule, RuleState
 from pgservo.records.server import Server
-from pgservo.store.state import State
+from pgservo.store.undo_state import UndoState
 
 
 @contextmanager
 def journalled_if_possible(
     conn: Connection, server: Server, path: Path | None, warn: Callable[[str], None]
 ) -> Iterator[RuleChanges]:
-    try:
-        state = State(path, writable=True)
-    except (Error, OSError) as error:
-        warn(f"Going on without the state file, so only the server's log will show this. {error}")
-        yield RuleChanges(conn, server.place, None)
-        return
-    with state:
-        changes = RuleChanges(conn, server.place, state)
+    with UndoState(path, warn) as state:
+        changes = RuleChanges(conn, daemon_place(conn, server.place, state), state)
         changes.reconcile()
         yield changes
 

@@ -2,21 +2,23 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import astuple
 from typing import Any
 
 from pgservo.records.change import Change, Status
 from pgservo.records.server import Place
+from pgservo.store import shapes
 from pgservo.store.state import State
 
 
 def intend(state: State, change: Change) -> int:
     """Records a change that is about to be made, and returns its number."""
-    ((number,),) = state.rows(
+    return state.insert(
         "INSERT INTO changes (cluster, node, database, kind, target, summary, reason, before,"
-        " after, status) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'intended') RETURNING id",
+        " after, status) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'intended')",
         (
-            *astuple(change.place),
+            change.place.cluster,
+            change.place.node,
+            change.place.database,
             change.kind,
             change.target,
             change.summary,
@@ -25,7 +27,6 @@ def intend(state: State, change: Change) -> int:
             json.dumps(change.after),
         ),
     )
-    return int(number)
 
 
 def settle(state: State, number: int, status: Status, detail: str = "") -> None:
@@ -53,16 +54,14 @@ def select(state: State, condition: str, params: Sequence[Any]) -> list[Change]:
         f" status, detail, id, at FROM changes WHERE {condition} ORDER BY id",
         params,
     )
-    return [
-        Change(
-            Place(cluster, node, database),
-            kind,
-            target,
-            summary,
-            reason,
-            json.loads(before),
-            json.loads(after),
-            *rest,
-        )
-        for cluster, node, database, kind, target, summary, reason, before, after, *rest in rows
-    ]
+    changes = (state.decode(f"a change, number {row[-2]},", _change, row) for row in rows)
+    return [change for change in changes if change]
+
+
+def _change(row: Sequence[Any]) -> Change:
+    cluster, node, database, kind, target, summary, reason, before, after, *rest = row
+    before, after = json.loads(before), json.loads(after)
+    shapes.check(kind, before, after)
+    return Change(
+        Place(cluster, node, database), kind, target, summary, reason, before, after, *rest
+    )

@@ -4,6 +4,8 @@ import json
 from dataclasses import asdict
 from functools import cache
 
+from pydantic import TypeAdapter
+
 from pgservo.assets import asset
 from pgservo.errors import InputError
 from pgservo.records.prior import Model
@@ -18,19 +20,24 @@ def to_json(model: Model) -> str:
 
 def _from_json(text: str) -> Model:
     fields = json.loads(text)
+    if not isinstance(fields, dict) or "version" not in fields:
+        raise ValueError("it is no prior")
     if fields.pop("version") != _VERSION:
         raise InputError("The stored prior is from another release.", 'Run "pgservo model train".')
-    return Model(**fields)
+    return TypeAdapter(Model).validate_python(fields)
 
 
 @cache
 def shipped() -> Model:
-    return _from_json(asset("models/prior.json").read_text("utf-8"))
+    fields = json.loads(asset("models/prior.json").read_text("utf-8"))
+    del fields["version"]
+    return Model(**fields)
 
 
 def load(state: State | None) -> Model:
     rows = state.rows("SELECT trees FROM prior") if state else []
-    return _from_json(rows[0][0]) if rows else shipped()
+    stored = state.decode("a prior", _from_json, rows[0][0]) if state and rows else None
+    return stored or shipped()
 
 
 def save(state: State, model: Model) -> None:

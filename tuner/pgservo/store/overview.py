@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
-from pgservo.errors import InputError
 from pgservo.records.change import Change
 from pgservo.records.plan import Plan
 from pgservo.records.server import Place
@@ -60,16 +59,11 @@ def tunings(state: State, place: Place) -> Iterator[tuple[str, Tuning]]:
     )
     sweep_of: dict[object, int] = {}
     for rowid, sweep, at, name, text_hash, origin in rows:
-        named = (name, origin.rpartition(":")[0])
+        named = (name, str(origin).rpartition(":")[0])
         if {sweep_of.setdefault(key, sweep) for key in (named, text_hash or named)} == {sweep}:
             ((progress,),) = state.rows("SELECT progress FROM tunings WHERE rowid = ?", (rowid,))
-            try:
-                yield at, _TUNING.validate_json(progress)
-            except ValidationError:
-                raise InputError(
-                    f"The state file {state.path} holds a sweep that cannot be read.",
-                    "Move it aside, or name another with --state.",
-                ) from None
+            if tuning := state.decode("a sweep", _TUNING.validate_json, progress):
+                yield at, tuning
 
 
 def changes(state: State, place: Place) -> list[Change]:

@@ -20,8 +20,14 @@ def latest_result(
         " ORDER BY s.id DESC LIMIT 1",
         (place.cluster, place.database, text_hash, queryid),
     )
-    return (rows[0][0], _TUNING.validate_json(rows[0][1])) if rows else None
+    tuning = _tuning(state, rows[0][1]) if rows else None
+    return (rows[0][0], tuning) if tuning else None
 
 
 def all_results(state: State) -> list[Tuning]:
-    return [_TUNING.validate_json(text) for (text,) in state.rows("SELECT progress FROM tunings")]
+    found = (_tuning(state, text) for (text,) in state.rows("SELECT progress FROM tunings"))
+    return [tuning for tuning in found if tuning]
+
+
+def _tuning(state: State, text: str) -> Tuning | None:
+    return state.decode("a sweep", _TUNING.validate_json, text)

@@ -3,13 +3,16 @@
 from functools import cache
 from typing import Any, Generic, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
-from pgservo.errors import InputError
 from pgservo.records.server import Place
 from pgservo.store.state import State
 
 T = TypeVar("T")
+
+# A clone has its origin's system identifier, and what is approved for one must not reach the other.
+_FOR_ONE_NODE = ("proposal", "approval")
+_HERE = "cluster = ? AND database = ? AND topic IN (?, ?)"
 
 
 @cache
@@ -18,11 +21,17 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 
 class Shelf(Generic[T]):
-    """One topic. It belongs to the cluster rather than the node, and so follows a failover."""
+    """One topic. Most belong to the cluster rather than the node, and so follow a failover.
+
+    Those for one node are stored as "TOPIC on NODE". An entry that names no node is every node's.
+    """
 
     def __init__(self, state: State, place: Place, topic: str, kind: type[T]) -> None:
         self._state = state
-        self._key = (place.cluster, place.database, topic)
+        self._topic = topic
+        stored = f"{topic} on {place.node}" if topic in _FOR_ONE_NODE else topic
+        self._key = (place.cluster, place.database, stored)
+        self._here = (*self._key, topic)
         self._adapter: TypeAdapter[T] = _adapter(kind)  # type: ignore[arg-type]
 
     def all(self) -> dict[str, T]:
@@ -33,17 +42,12 @@ class Shelf(Generic[T]):
 
     def _read(self, condition: str, params: tuple[str, ...]) -> dict[str, T]:
         rows = self._state.rows(
-            "SELECT name, value FROM shelves"
-            f" WHERE (cluster, database, topic) = (?, ?, ?) {condition}",
-            (*self._key, *params),
+            f"SELECT name, value FROM shelves WHERE {_HERE} {condition} ORDER BY topic, name",
+            (*self._here, *params),
         )
-        try:
-            return {name: self._adapter.validate_json(value) for name, value in rows}
-        except ValidationError:
-            raise InputError(
-                f'The state file {self._state.path} holds a "{self._key[2]}" that cannot be read.',
-                "Move it aside, or name another with --state.",
-            ) from None
+        what, parse = f'a "{self._topic}"', self._adapter.validate_json
+        values = {name: self._state.decode(what, parse, value) for name, value in rows}
+        return {name: value for name, value in values.items() if value is not None}
 
     def put(self, name: object, value: T) -> None:
         self._state.rows(
@@ -54,15 +58,13 @@ class Shelf(Generic[T]):
 
     def expire(self, seconds: float) -> None:
         self._state.rows(
-            "DELETE FROM shelves WHERE (cluster, database, topic) = (?, ?, ?)"
-            " AND (julianday('now') - julianday(at)) * 86400 > ?",
-            (*self._key, seconds),
+            f"DELETE FROM shelves WHERE {_HERE} AND (julianday('now') - julianday(at)) * 86400 > ?",
+            (*self._here, seconds),
         )
 
     def remove(self, name: object) -> None:
         self._state.rows(
-            "DELETE FROM shelves WHERE (cluster, database, topic, name) = (?, ?, ?, ?)",
-            (*self._key, str(name)),
+            f"DELETE FROM shelves WHERE {_HERE} AND name = ?", (*self._here, str(name))
         )
 
 

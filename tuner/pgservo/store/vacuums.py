@@ -2,9 +2,8 @@
 
 from dataclasses import asdict, dataclass
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
-from pgservo.errors import InputError
 from pgservo.records.change import Change
 from pgservo.records.server import Place
 from pgservo.records.vacuum import Lesson, Run
@@ -79,10 +78,5 @@ def _summary(run: Run) -> str:
 
 
 def _entries(state: State, changes: list[Change]) -> list[Entry]:
-    try:
-        return [Entry(c.id, c.at, c.place, _RUN.validate_python(c.after)) for c in changes]
-    except ValidationError:
-        raise InputError(
-            f"The state file {state.path} holds a vacuum that cannot be read.",
-            "Upgrade pgservo, or name another file with --state.",
-        ) from None
+    runs = ((c, state.decode("a vacuum", _RUN.validate_python, c.after)) for c in changes)
+    return [Entry(c.id, c.at, c.place, run) for c, run in runs if run]

@@ -1,0 +1,31 @@
+"""Finds a daemon's entries in the state file, though a command spells the address another way."""
+
+from dataclasses import replace
+
+from pgservo.pg import node
+from pgservo.pg.connection import Connection
+from pgservo.records.server import Place
+from pgservo.store.shelves import Shelf
+from pgservo.store.state import State
+
+
+def record_daemon(conn: Connection, place: Place, state: State) -> None:
+    """Notes which server the daemon's address leads to. It writes only when that has changed."""
+    shelf, started = _addresses(state, place), node.started(conn)
+    known = shelf.all()
+    if known.get(place.node) != started:
+        with state.transaction():
+            for address in [address for address in known if known[address] == started]:
+                shelf.remove(address)
+            shelf.put(place.node, started)
+
+
+def daemon_place(conn: Connection, place: Place, state: State) -> Place:
+    """This database as its daemon names it, or `place` if no daemon has seen the server running."""
+    started = node.started(conn)
+    addresses = (address for address, at in _addresses(state, place).all().items() if at == started)
+    return replace(place, node=next(addresses, place.node))
+
+
+def _addresses(state: State, place: Place) -> Shelf[str]:
+    return Shelf(state, place, "address", str)

@@ -1,0 +1,50 @@
+"""What readers may count on in a journal entry's `before` and `after`, by its kind."""
+
+from functools import cache
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
+
+from pgservo.records.rule import RuleState
+
+
+class _Rule(BaseModel):
+    state: RuleState
+    settings: dict[str, str]
+    execute_settings: dict[str, str]
+    relations: list[str] | None
+    reason: str
+    evidence: dict[str, Any]
+
+
+class _Trial(BaseModel):
+    pid: int
+    values: dict[str, list[str]]
+
+
+class _Settings(BaseModel):
+    settings: dict[str, str | None]
+    started: str
+    undoes: int | None
+    rules: list[int]
+    trial: _Trial | None = None
+
+
+_SHAPES = {
+    "rule": tuple[_Rule | None, _Rule],
+    "system": tuple[dict[str, str | None], _Settings],
+    "pause": tuple[bool, bool],
+}
+
+
+@cache
+def _adapter(kind: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_SHAPES[kind])
+
+
+def check(kind: str, before: Any, after: Any) -> None:
+    """Raises ValueError unless they have that kind's shape."""
+    if kind in _SHAPES:
+        _adapter(kind).validate_python((before, after))
+    if kind == "system" and not after["settings"].keys() <= before.keys():
+        raise ValueError("a setting has no earlier value")
