@@ -1,0 +1,32 @@
+"""A short `history` forgets history, and nothing that decides what happens next."""
+
+import time
+
+from pgservo.records.daemon import Proposal, Saving
+from pgservo.store import overview, recoveries, retention, vacuums
+from pgservo.store.shelves import Shelf
+from pgservo.store.state import State
+from tests.report.history import SHOP, change, fill
+
+
+def test_only_history_is_forgotten(state_file):
+    with State(state_file) as state:
+        fill(state)
+        waiting = [Shelf(state, SHOP, topic, Proposal) for topic in ("approval", "proposal")]
+        for shelf in waiting:
+            shelf.put(99, Proposal(99, {"work_mem": "8MB"}, ()))
+        (replayed := Shelf(state, SHOP, "replayed", float)).put(99, 1.0)
+        with state.transaction():
+            change(state, "pause", SHOP.node, "paused", False, True)
+            for _ in range(210):
+                change(state, "notice", 99, "slower", None, None)
+
+        retention.prune(state, SHOP, time.time() + 60, [14])
+
+        assert [list(shelf.all()) for shelf in (*waiting, replayed)] == [["99"]] * 3
+        assert list(vacuums.lessons(state, SHOP).all()) == ["public.orders"]
+        assert len(recoveries.runs(state)) == 1
+        assert state.rows("SELECT count(*) FROM shelves WHERE topic = 'swept'") == [(4,)]
+        assert Shelf(state, SHOP, "saving", Saving).all() == {}
+        kinds = [each.kind for each in overview.changes(state, SHOP)]
+        assert kinds == ["rule", "system", "system", "pause", *["notice"] * 200]
