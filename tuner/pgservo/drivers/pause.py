@@ -1,0 +1,120 @@
+"""The pause switch. The extension holds it; in a database without that, a file does."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from pgservo.drivers.nodes import daemon_place
+from pgservo.errors import Error
+from pgservo.pg import node, presence, rules, traces
+from pgservo.pg.capabilities import inspect
+from pgservo.pg.connection import Connection, Target, connect
+from pgservo.records.change import Change
+from pgservo.records.daemon import Heartbeat
+from pgservo.records.server import Server
+from pgservo.store import journal
+from pgservo.store.pause_files import PauseFiles
+from pgservo.store.shelves import Shelf
+from pgservo.store.state import State
+from pgservo.store.undo_state import UndoState
+
+_FIRST_CYCLE_SECONDS = 3
+
+
+def is_paused(conn: Connection, server: Server, state_path: Path | None) -> bool:
+    if server.has_rules:
+        return rules.paused(conn)
+    try:
+        return _files(conn, server, state_path).paused()
+    except OSError:
+        return False  # A daemon that cannot reach its state file starts nothing anyway.
+
+
+def switch(
+    target: Target, state_path: Path | None, pause: bool, dry_run: bool, warn: Callable[[str], None]
+) -> tuple[Server, bool]:
+    """Returns the server, and whether it is now paused.
+
+    Unlike other changes, this is journalled afterwards: the emergency stop waits for no file.
+    """
+    with connect(_with_extension(target)) as conn:
+        server = inspect(conn)
+        if server.has_rules:
+            rules.require(conn, server, "paused", "pause" if pause else "resume", reading=False)
+        before = is_paused(conn, server, state_path)
+        if dry_run:
+            return server, before
+        if server.has_rules:
+            rules.set_paused(conn, pause)
+        _switch_files(conn, server, state_path, pause, warn)
+        with UndoState(state_path, warn) as state:
+            summary, place = "paused" if pause else "resumed", server.place
+            entry = Change(place, "pause", place.node, summary, f"By {server.user}.", before, pause)
+            with state.transaction():
+                journal.settle(state, journal.intend(state, entry), "done")
+            if state.recording and not server.has_rules:
+                _require_same_file(conn, server, state)
+        return server, is_paused(conn, server, state_path)
+
+
+def _files(conn: Connection, server: Server, state_path: Path | None) -> PauseFiles:
+    return PauseFiles(state_path, server.place.node, node.started(conn))
+
+
+def _with_extension(target: Target) -> Target:
+    """The switch is the node's, so any database that has the extension will do."""
+    with connect(target) as conn:
+        server = inspect(conn)
+        if server.has_rules or not server.preloaded:
+            return target
+        names = traces.databases(conn)
+    closed = []
+    for name in names:
+        try:
+            with connect(target.with_database(name)) as conn:
+                if inspect(conn).has_rules:
+                    return target.with_database(name)
+        except Error:
+            closed.append(name)
+    if closed:
+        raise Error(
+            f'The pgservo extension is not created in database "{server.place.database}", and '
+            f'database "{closed[0]}", which may have rules, cannot be opened.',
+            "Name a database that has the extension with -d.",
+        )
+    return target
+
+
+def _switch_files(
+    conn: Connection,
+    server: Server,
+    state_path: Path | None,
+    pause: bool,
+    warn: Callable[[str], None],
+) -> None:
+    """With the extension too, for the daemon's work in databases that lack it."""
+    files = _files(conn, server, state_path)
+    try:
+        files.pause() if pause else files.resume()
+    except OSError as error:
+        cause = f"Cannot {'create' if pause else 'delete'} {error.filename}: {error.strerror}."
+        if not server.has_rules:
+            fix = "Run this as the daemon's user" + (", or stop the daemon." if pause else ".")
+            raise Error(cause, fix) from None
+        warn(f"{cause} That matters only to a daemon in a database without the extension.")
+
+
+def _require_same_file(conn: Connection, server: Server, state: State) -> None:
+    """A daemon that has another state file would never notice."""
+    deadline = time.monotonic() + _FIRST_CYCLE_SECONDS
+    while pid := presence.holder(conn):
+        place = daemon_place(conn, server.place, state)
+        if Shelf(state, place, "heartbeat", Heartbeat).get(place.node):
+            return
+        if time.monotonic() > deadline:
+            raise Error(
+                f"The daemon at server process {pid} has not written to {state.path}, so it may "
+                "not notice this.",
+                "Run this on the daemon's machine, and name its state file with --state.",
+            )
+        time.sleep(0.2)
