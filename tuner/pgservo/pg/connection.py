@@ -7,15 +7,20 @@ from typing import Any, Self
 
 import psycopg
 from psycopg.conninfo import make_conninfo
+from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
+from psycopg.sql import SQL, Identifier, Literal
 
 from pgservo.errors import Error, InputError, NoConnectionError
+from pgservo.pg import session_defaults
 
 Params = Sequence[Any] | Mapping[str, Any] | None
 Driver = psycopg.Connection[Any]
 
 QUERY_CANCELED = "57014"
 INSUFFICIENT_PRIVILEGE = "42501"
+_NOT_IN_A_TRANSACTION = "25001"
+_ATTEMPTS = 10
 
 
 class ServerError(Error):
@@ -61,6 +66,8 @@ class Connection:
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
+        self._each_transaction = ""
+        """SQL that corrects the session's defaults, where nothing may be set for longer."""
 
     def __enter__(self) -> Self:
         return self
@@ -73,6 +80,20 @@ class Connection:
 
     def rows(self, sql: str, params: Params = None) -> list[tuple[Any, ...]]:
         """Runs SQL of our own. Users' SQL goes through `pg.replay`, never through here."""
+        if self._begins_uncorrected():
+            try:
+                with self.transaction():
+                    return self._rows(sql, params)
+            except ServerError as error:
+                if error.sqlstate != _NOT_IN_A_TRANSACTION:
+                    raise
+        return self._rows(sql, params)
+
+    def _begins_uncorrected(self) -> bool:
+        idle = self.driver.info.transaction_status == TransactionStatus.IDLE
+        return idle and bool(self._each_transaction)
+
+    def _rows(self, sql: str, params: Params = None) -> list[tuple[Any, ...]]:
         with self.translated(), psycopg.Cursor(self.driver, row_factory=tuple_row) as cursor:
             cursor.execute(sql, params, prepare=False)
             return [] if cursor.description is None else cursor.fetchall()
@@ -85,8 +106,46 @@ class Connection:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """A transaction, or a savepoint inside one."""
+        uncorrected = self._begins_uncorrected()
         with self.translated(), self.driver.transaction():
+            if uncorrected:
+                self._rows(self._each_transaction)
             yield
+
+    def correct_defaults(self) -> None:
+        """Makes our own SQL mean the same, and its results read the same, in any session."""
+        # A very short statement_timeout can fire before it has been lifted.
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                self._correct_defaults()
+                return
+            except ServerError as error:
+                if error.sqlstate != QUERY_CANCELED or not attempts_left:
+                    raise
+
+    def _correct_defaults(self) -> None:
+        with self.translated(), self.driver.execute(session_defaults.PROBE) as cursor:
+            while cursor.nextset():
+                pass
+            ((pid, standby, schemas, found),) = cursor.fetchall()
+        if not (due := session_defaults.corrections(found, schemas)):
+            return
+        # A pooler hands out a made-up process id, and would pass a SET on to its other clients.
+        if pid == self.driver.info.backend_pid:
+            self._rows(self._setting(due, local=False))
+        else:
+            local = session_defaults.for_one_transaction(due, standby)
+            self._each_transaction = self._setting(local, local=True)
+
+    def _setting(self, settings: Mapping[str, list[str]], local: bool) -> str:
+        """As SET, which takes no snapshot, so that a transaction's mode can still be chosen."""
+        scope = SQL("LOCAL" if local else "SESSION")
+        return "; ".join(
+            SQL("SET {} {} = {}")
+            .format(scope, Identifier(name), SQL(", ").join(map(Literal, values)))
+            .as_string(self.driver)
+            for name, values in settings.items()
+        )
 
     def set_local(self, settings: Mapping[str, str]) -> None:
         """Sets each value in turn, until the transaction ends."""
@@ -112,8 +171,11 @@ class Connection:
             raise ServerError(cause, hint, error.sqlstate or "", source) from error
 
 
-def connect(target: Target) -> Connection:
-    """A new session in autocommit mode."""
+def connect(target: Target, *, keep_defaults: bool = False) -> Connection:
+    """A new session in autocommit mode.
+
+    `keep_defaults` is for running users' statements, which need the application's settings.
+    """
     try:
         driver = psycopg.connect(
             target.conninfo,
@@ -129,4 +191,11 @@ def connect(target: Target) -> Connection:
             "Check that the server is running, and name it with -d, -h, -p and -U or the PG* "
             "variables. A password goes in ~/.pgpass.",
         ) from None
-    return Connection(driver)
+    conn = Connection(driver)
+    try:
+        if not keep_defaults:
+            conn.correct_defaults()
+    except BaseException:
+        conn.close()
+        raise
+    return conn
