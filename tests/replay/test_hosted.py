@@ -1,0 +1,51 @@
+"""What hosting services put in front of a server, or take out of it."""
+
+import select
+import socket
+import threading
+from contextlib import suppress
+
+import pytest
+
+from pgservo.pg.connection import Target, connect
+from pgservo.pg.pooler import is_pooled
+
+KEY_DATA = b"K\0\0\0\x0c"
+
+
+@pytest.fixture
+def proxied(stock_db):
+    """A proxy like Neon's: a server process for each client, under a made-up process id."""
+    cluster = stock_db.cluster
+
+    def relay(client):
+        with client, socket.socket(socket.AF_UNIX) as server, suppress(OSError):
+            server.connect(f"{cluster.directory}/.s.PGSQL.{cluster.port}")
+            renamed = False
+            while data := (ready := select.select([client, server], [], [])[0][0]).recv(65536):
+                if ready is server and not renamed and KEY_DATA in data:
+                    before, _, after = data.partition(KEY_DATA)
+                    data, renamed = before + KEY_DATA + b"\x7f\0\0\0" + after[4:], True
+                (server if ready is client else client).sendall(data)
+
+    def accept():
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=relay, args=[listener.accept()[0]], daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=accept, daemon=True).start()
+        port = listener.getsockname()[1]
+        yield f"host=127.0.0.1 port={port} dbname={stock_db.name} user=postgres sslmode=disable"
+        listener.shutdown(socket.SHUT_RDWR)
+
+
+def test_a_proxy_that_makes_up_process_ids_is_not_a_pooler(proxied):
+    with connect(Target(proxied)) as conn:
+        assert conn.value("SELECT pg_backend_pid()") != conn.driver.info.backend_pid
+        assert not is_pooled(conn, Target(proxied))
+
+
+def test_pgbouncer_is_a_pooler(pooled):
+    with connect(Target(pooled)) as conn:
+        assert is_pooled(conn, Target(pooled))
