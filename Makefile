@@ -3,11 +3,12 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PIP_INSTALL := bin/python -m pip install --quiet --disable-pip-version-check
+INSTALL := .venv/$(PIP_INSTALL)
 # $(call need,GROUP...) installs whatever is missing from groups in scripts/missing_packages.py.
 need = missing=$$($(BIN)/python scripts/missing_packages.py $(1)) && scripts/install-packages $$missing
 
-.PHONY: demo setup test test-upstream test-figures test-servers lint reference bench bench-setup FORCE
+.PHONY: demo setup test test-upstream test-figures test-oldest test-servers lint reference bench bench-setup FORCE
 .NOTPARALLEL:
 
 demo: .venv/has-pgservo
@@ -30,6 +31,26 @@ test-upstream: test-servers
 # The error rates in docs/live-statistics.md. `make test` runs the first quarter of each simulation.
 test-figures: .venv/has-dev
 	PGSERVO_TEST_RUNS=2000 $(BIN)/pytest -s tests/daemon/test_*_figures.py $(ARGS)
+
+# The oldest release of each library that pyproject.toml allows, and SQLite 3.34, as on RHEL 9.
+# These tests reach every library, and every table of the state file.
+OLDEST := .venv/oldest
+OLDEST_TESTS := tests/store tests/report tests/released tests/readers tests/decide \
+	tests/sweep/test_storage.py tests/advice/test_api.py tests/advice/test_model.py \
+	tests/daemon/test_config.py tests/daemon/test_process.py tests/system/test_watch.py tests/demo
+test-oldest: test-servers $(OLDEST)/ready
+	export LD_PRELOAD=$(CURDIR)/$(OLDEST)/sqlite/lib/libsqlite3.so.0 && \
+	$(OLDEST)/bin/python -c 'import sqlite3; assert sqlite3.sqlite_version == "3.34.0"' && \
+	$(OLDEST)/bin/pytest $(or $(ARGS),--numprocesses=2 $(OLDEST_TESTS))
+
+$(OLDEST)/ready: pyproject.toml scripts/lower_bounds.py | $(BIN)/pip
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(PYTHON) scripts/lower_bounds.py >$(OLDEST)/pins.txt
+	$(OLDEST)/$(PIP_INSTALL) --only-binary=:all: --requirement $(OLDEST)/pins.txt editables
+	$(OLDEST)/$(PIP_INSTALL) --no-deps --no-build-isolation --editable .
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(OLDEST)/sqlite \
+		--override-channels --channel conda-forge --no-deps sqlite=3.34.0
+	@touch $@
 
 # Built here so that the progress shows. The tests would otherwise build them silently.
 test-servers: .venv/has-dev
