@@ -16,7 +16,7 @@ LOW = "64kB"
 # that it sleeps without and with that, so no verdict depends on how busy the machine is.
 QUERY = f"""
 SELECT current_setting('work_mem'), count(*),
-       pg_sleep(CASE current_setting('work_mem') WHEN '{LOW}' THEN %s::int ELSE %s::int END / 1e3)
+       public.nap(CASE current_setting('work_mem') WHEN '{LOW}' THEN %s::int ELSE %s::int END)
 FROM customers, generate_series(1, 2500) WHERE id = 1 AND name <> %s"""
 SECRET = "Mrs Confidential"
 HELPS, HURTS, RUINS = (4, 0), (0, 4), (0, 150)
@@ -24,6 +24,11 @@ HELPS, HURTS, RUINS = (4, 0), (0, 4), (0, 150)
 
 def cramp(db):
     db.sql(f"ALTER DATABASE {db.name} SET work_mem = '{LOW}'")
+    # A statement that calls a volatile function, such as pg_sleep, gets no trial.
+    db.sql(
+        "CREATE OR REPLACE FUNCTION public.nap(ms int) RETURNS void STABLE LANGUAGE plpgsql"
+        " AS 'BEGIN PERFORM pg_sleep(ms / 1e3); END'"
+    )
 
 
 class Rig(logging.Handler):

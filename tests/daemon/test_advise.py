@@ -49,7 +49,7 @@ def test_leaving_auto_mode_stops_its_trials(rig):
 def test_a_stock_server_gets_advice_even_in_auto_mode(stock_db, new_rig, cli):
     rig = new_rig(stock_db).start(stock_db.cluster.conninfo(stock_db.name, monitor(stock_db)))
     rig.cycles(2)
-    assert "can only advise" in rig.said("problem")[0]
+    assert rig.said("problem") == []
     assert "temporary files" in rig.said("proposal")[0]
     [proposal] = cli.json("status", db=stock_db)["proposals"]
     assert list(proposal["settings"]) == ["work_mem"]

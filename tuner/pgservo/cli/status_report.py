@@ -49,7 +49,9 @@ def print_text(status: Status) -> None:
     output.show(f"The daemon is running{mode}" if status.daemon_pid else "No daemon is running.")
     for problem in heartbeat.problems if heartbeat else ():
         output.show(f"Problem: {problem}")
-    if status.paused:
+    if status.paused and not server.has_rules:
+        output.show("The daemon's vacuums and tuning are paused on this node (pgservo resume).")
+    elif status.paused:
         output.show(
             "Every rule and trial is switched off on this node (pgservo resume, pgservo.enabled)."
         )

@@ -3,7 +3,7 @@
 import logging
 import traceback
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -53,6 +53,10 @@ class Cycle:
     """What `pg_stat_statements` counted in this database during those seconds."""
     in_window: bool
     """Experiments are allowed at this time of day."""
+    paused: bool = False
+    """By `pgservo pause`, on this node."""
+    stopping: Callable[[], bool] = lambda: False
+    """The daemon has been told to stop. Work that can wait for its next run should."""
     problems: list[str] = field(default_factory=list)
     """What needs a person. Add it in each cycle for as long as it lasts; it is logged once."""
     summary: list[str] = field(default_factory=list)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pgservo.controllers.query import savings
 from pgservo.decide import live as verdict
+from pgservo.drivers import nodes, pause
 from pgservo.errors import Error, NoConnectionError
 from pgservo.pg import live, presence, rules, statements
 from pgservo.pg.capabilities import inspect
@@ -53,12 +54,14 @@ def read_status(conn: Connection, state_path: Path | None) -> Status:
         active = (RuleState.TRIAL, RuleState.KEPT, RuleState.PINNED)
         status.rules = [rule for rule in rules.read_all(conn) if rule.state in active]
         status.experiments = live.experiments(conn)
+    else:
+        status.paused = pause.is_paused(conn, status.server, state_path)
     shelved: dict[str, Saving] = {}
     path = state_path or default_path()
     try:
         if path.exists():
             with State(path) as state:
-                shelved = _read_shelves(state, status)
+                shelved = _read_shelves(conn, state, status)
     except (Error, OSError) as error:
         status.warnings.append(f"Proposals and earlier savings are not shown. {error}")
     if status.daemon_pid and not status.heartbeat and not status.warnings:
@@ -76,8 +79,8 @@ def read_status(conn: Connection, state_path: Path | None) -> Status:
     return status
 
 
-def _read_shelves(state: State, status: Status) -> dict[str, Saving]:
-    place = status.server.place
+def _read_shelves(conn: Connection, state: State, status: Status) -> dict[str, Saving]:
+    place = nodes.daemon_place(conn, status.server.place, state)
     if status.daemon_pid:
         status.heartbeat = Shelf(state, place, "heartbeat", Heartbeat).all().get(place.node)
     status.warnings += [

@@ -76,7 +76,7 @@ class Surveyor:
         self._roles = {queryid: self._roles[queryid] for queryid in studied & self._roles.keys()}
         self._roles |= {q: names[user] for (q, user), _ in reversed(spent.most_common())}
 
-        survey = Survey(ran, costs, top, self._roles)
+        survey = Survey(ran, costs, top, self._roles, paused=cycle.paused)
         if cycle.server.has_rules:
             self._ask_extension(cycle, survey)
         return survey

@@ -32,6 +32,7 @@ class Daemon:
         self._target, self._state_path = presence.patient(target), state_path
         self._sessions: dict[str, Session] = {}
         self._vacuum_slot = threading.Lock()
+        self._stopping = False
 
     def __enter__(self) -> Self:
         try:
@@ -53,7 +54,12 @@ class Daemon:
         self._match_databases()
         self.metrics.serve(self.config.metrics)
         for name, session in self._sessions.items():
-            session.cycle(self.config, name)
+            if not self._stopping:
+                session.cycle(self.config, name, lambda: self._stopping)
+
+    def stop_soon(self) -> None:
+        """Cuts the present cycle short, after the change in hand. A signal handler may call it."""
+        self._stopping = True
 
     def _match_databases(self) -> None:
         wanted = self.config.databases or (_CONNECTIONS_OWN,)
@@ -68,13 +74,21 @@ class Daemon:
 
 
 def run(target: Target, load: Callable[[], Config], state_path: Path | None) -> None:
-    """Until SIGTERM or SIGINT. SIGHUP calls `load` again. Both act between cycles."""
+    """Until SIGTERM or SIGINT. SIGHUP calls `load` again, between cycles."""
     signals: SimpleQueue[int] = SimpleQueue()
+    daemon: Daemon | None = None
+
+    def hear(number: int, _: object) -> None:
+        signals.put(number)
+        if daemon and number != signal.SIGHUP:
+            daemon.stop_soon()
+
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda number, _: signals.put(number))
+        signal.signal(number, hear)
     config = load()
     logs.configure(config.log)
-    with Daemon(target, config, state_path) as daemon:
+    daemon = Daemon(target, config, state_path)
+    with daemon:
         say("started", _describe(config))
         while True:
             began = time.monotonic()

@@ -31,7 +31,7 @@ class Metrics:
         self.cycle_time = self._gauge("cycle_duration_seconds", "How long the last cycle took")
         self.problems = self._gauge("problems", "Conditions that need a person; the log names them")
         self.state_file = self._gauge("state_file_writable", "1 while changes can be journalled")
-        self.paused = self._gauge("paused", "1 while rules and trials are off on the node")
+        self.paused = self._gauge("paused", "1 while pgservo is paused or switched off on the node")
         self.proposals = self._gauge("proposals", "Proposals that are not on trial")
         self.saved = self._gauge("saved_seconds", "Time saved by rules, measured against control")
         self.rules = self._gauge("rules", "Rows of the rules table", "state")

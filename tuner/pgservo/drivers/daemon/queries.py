@@ -95,6 +95,6 @@ class Queries:
         )
         cycle.summary += [f"replaying {queryid}" for queryid in self._replays.busy]
         if survey.paused:
-            cycle.summary.append("rules and trials are paused on this node")
+            cycle.summary.append("pgservo is paused on this node")
         elif not cycle.in_window:
             cycle.summary.append("experiments wait for the next window")

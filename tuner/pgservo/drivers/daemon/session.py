@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from pgservo.changes.rules import RuleChanges
 from pgservo.controllers.cycle import Controller, Cycle, describe_failure, say
 from pgservo.controllers.system import SystemWatch
 from pgservo.decide.statements import diff
+from pgservo.drivers import nodes, pause
 from pgservo.drivers.daemon.metrics import Metrics
 from pgservo.drivers.daemon.queries import Queries
 from pgservo.drivers.daemon.standby import Standby
@@ -51,13 +52,13 @@ class Session:
         self._conn = presence.take_post(self._target)
         statements.read(self._conn)
 
-    def cycle(self, config: Config, name: str) -> None:
+    def cycle(self, config: Config, name: str, stopping: Callable[[], bool]) -> None:
         """Raises nothing: the next cycle tries again. `name` serves until the server gives one."""
         self.database = self.database or name
         began = time.monotonic()
         try:
             self._conn = self._conn or presence.take_post(self._target)
-            problems = self._run(self._conn, config)
+            problems = self._run(self._conn, config, stopping)
         except Exception as error:
             problems = [describe_failure(error)]
             if isinstance(error, NoConnectionError):
@@ -76,7 +77,7 @@ class Session:
         self._disconnect()
         self._metrics.remove(self.database)
 
-    def _run(self, conn: Connection, config: Config) -> list[str]:
+    def _run(self, conn: Connection, config: Config, stopping: Callable[[], bool]) -> list[str]:
         server, timestamp = inspect(conn), presence.server_time(conn)
         self.database = server.place.database
         self._metrics.add(self.database)
@@ -84,11 +85,21 @@ class Session:
         cycle = Cycle(
             self._target, conn, server, config, None, time.monotonic(), timestamp, 0, {}, in_window
         )
+        cycle.stopping = stopping
+        # Before a missing grant makes the extension look absent: its pause holds all the same.
+        cycle.paused = True
+        with cycle.attempt():
+            cycle.paused = pause.is_paused(conn, server, self._state_path)
         self._check_server(cycle)
         with cycle.attempt():
             self._read_statements(cycle)
         with self._state(cycle):
+            if cycle.state:
+                with cycle.attempt():
+                    nodes.record_daemon(conn, server.place, cycle.state)
             for controller in self._controllers:
+                if stopping():
+                    return self._problems
                 with cycle.attempt():
                     controller.step(cycle)
             summary = f"{'; '.join(cycle.summary) or 'Nothing was done'}."
@@ -112,7 +123,9 @@ class Session:
         if identity != self._identity:
             self._identity = identity
             cycle.say("connected", identity)
-        if server.has_rules or cycle.config.mode == "auto" or cycle.config.replay:
+        # Auto mode has work on a stock server too: vacuums, and a standby's replay.
+        wants_rules = cycle.config.replay or (cycle.config.mode == "auto" and server.preloaded)
+        if server.has_rules or wants_rules:
             if not _allowed(cycle, "The daemon can only advise.", *live.FUNCTIONS):
                 cycle.server = replace(server, extension_created=False)
             elif cycle.config.replay and not _allowed(cycle, "It cannot replay.", "_samples"):
@@ -146,8 +159,9 @@ class Session:
                 state.close()
 
     def _report(self, problems: list[str]) -> None:
+        known = set(self._problems)
         for problem in problems:
-            if problem not in self._problems:
+            if problem not in known:
                 say("problem", problem, logging.WARNING, database=self.database)
         if self._problems and not problems:
             say("recovered", "No problem remains.", database=self.database)

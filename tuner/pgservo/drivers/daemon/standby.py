@@ -144,7 +144,7 @@ def _may_tune(cycle: Cycle) -> bool:
     config, server = cycle.config, cycle.server
     if config.mode != "auto" or not (config.recovery.tune and cycle.in_window and cycle.state):
         return False
-    return not (server.has_rules and rules.switched_off(cycle.conn, server))
+    return not (cycle.paused or (server.has_rules and rules.switched_off(cycle.conn, server)))
 
 
 def _tune(cycle: Cycle, state_path: Path, stopping: threading.Event) -> Run:

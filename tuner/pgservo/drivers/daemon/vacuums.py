@@ -6,7 +6,6 @@ import threading
 from pgservo.controllers.cycle import Cycle
 from pgservo.drivers.daemon.metrics import Metrics
 from pgservo.drivers.daemon.vacuum_job import VacuumJob
-from pgservo.pg import rules
 
 _CYCLES_BETWEEN_ROUNDS = 6
 
@@ -79,6 +78,6 @@ def _veto(cycle: Cycle) -> str | None:
         return "the mode is advise"
     if cycle.state is None:
         return "the state file cannot be written"
-    if cycle.server.has_rules and rules.paused(cycle.conn):
+    if cycle.paused:
         return "pgservo is paused on this node"
     return None
