@@ -37,6 +37,17 @@ class Node(Database):
         self.sql("SELECT pg_reload_conf()")
         wait_until(lambda: self.value(loaded) > before, "the reload")
 
+    def start_with(self, options):
+        """Restarts the server with these arguments."""
+        cluster = self.cluster
+        cluster.stop()
+        cluster.run("pg_ctl", "start", "-wD", cluster.data, "-l", cluster.log_path, "-o", options)
+
+    def pass_a_second(self):
+        """The server gives the times of files in whole seconds."""
+        later = "SELECT now() > date_trunc('second', pg_conf_load_time()) + '1.05 s'"
+        wait_until(lambda: self.value(later), "the next second")
+
     def alter(self, assignment):
         self.sql(f"ALTER SYSTEM {assignment}")
         self.reload()

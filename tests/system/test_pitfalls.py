@@ -3,7 +3,6 @@
 import re
 
 import pytest
-import yaml
 
 from pgservo.changes.settings import SettingChanges
 from pgservo.errors import InputError, UnsafeError
@@ -12,10 +11,7 @@ from pgservo.store.state import State
 
 
 def test_read_back_says_what_overrides_a_value(node, changes):
-    node.cluster.stop()
-    options = "-c work_mem=5MB -c shared_buffers=20MB"
-    cluster = node.cluster
-    cluster.run("pg_ctl", "start", "-w", "-D", cluster.data, "-l", cluster.log_path, "-o", options)
+    node.start_with("-c work_mem=5MB -c shared_buffers=20MB")
     other = node.new_role()
     node.sql("ALTER ROLE postgres SET jit = off; ALTER DATABASE postgres SET geqo = on")
     node.sql(f"ALTER ROLE {other} IN DATABASE template1 SET enable_sort = on")
@@ -109,6 +105,26 @@ def test_what_is_loaded_or_waits_for_a_restart_is_no_pending_edit(new_node, chan
     assert changes_on(node).set({"geqo": "off"}, "test").outcomes[0].status == "applied"
 
 
+def test_a_value_that_the_server_adjusts_is_no_pending_edit(node, changes):
+    node.append("autovacuum_work_mem = '10kB'")
+    for path in ["./pg_log", "a/../b/.", "/tmp//logs/", "//tmp/logs", "../logs"]:
+        node.append(f"log_directory = '{path}'")
+        node.reload()
+        changes.plan({"geqo": "off"})
+    node.append("log_directory = './other'")
+    with pytest.raises(UnsafeError, match="log_directory"):
+        changes.plan({"geqo": "off"})
+
+
+def test_edits_are_seen_in_settings_that_pgservo_sets_for_its_own_session(node, changes):
+    node.append("timezone = 'Asia/Kolkata'\nlock_timeout = '2s'")
+    node.reload()
+    node.append("timezone = 'utc'")
+    node.remove("lock_timeout = '2s'")
+    with pytest.raises(UnsafeError, match=r"timezone = .*lock_timeout was removed"):
+        changes.plan({"geqo": "off"})
+
+
 def test_only_names_in_pg_settings_are_written(node, changes):
     node.append("pgservo.tuple_queue_size = 'nonsense'")
     node.reload()
@@ -141,7 +157,7 @@ def test_the_printed_grants_are_needed_and_enough(cli, node, state_file):
     refused = cli(*command, db=node, code=4)
     assert "ALTER SYSTEM SET work_mem = '8MB';" in refused.stdout
     grants = re.findall("GRANT .*;", refused.stderr)
-    assert len(grants) == 5
+    assert len(grants) == 6
     node.sql("".join(grants))
     with State(state_file) as state:
         changes = SettingChanges(Target(node.cluster.conninfo(user=role)), state)
@@ -164,22 +180,4 @@ def test_values_are_compared_in_base_units(node, changes):
     node.alter("SET log_temp_files = '2048B'")
     node.alter("SET bgwriter_delay = 1000")
     changes.rollback(None, "test")
-    assert node.stored() == {}
-
-
-def test_a_server_managed_elsewhere_gets_the_change_printed(cli, new_node):
-    node = new_node("patched", {"allow_alter_system": "off"})
-
-    def printed():
-        return cli("system", "set", "work_mem=8mb", "--yes", db=node, code=4).stdout
-
-    parameters = {"postgresql": {"parameters": {"work_mem": "8MB"}}}
-    assert printed() == "work_mem = '8MB'\n"
-    node.append("allow_alter_system = on", "postgresql.base.conf")
-    node.append("include 'postgresql.base.conf'")
-    node.reload()
-    assert yaml.safe_load(printed()) == parameters
-    node.append("cnpg.config_sha256 = 'abc'")
-    node.reload()
-    assert yaml.safe_load(printed()) == {"spec": parameters}
     assert node.stored() == {}

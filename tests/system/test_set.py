@@ -54,7 +54,7 @@ def test_bad_input_changes_nothing(cli, node, changes):
         ("max_wal_size", "16MB", UnsafeError, "at least 32MB"),
         ("max_connections", "3", UnsafeError, "at least 20"),
         ("max_worker_processes", "262143", UnsafeError, "at most"),
-        ("shared_buffers", "7TB", UnsafeError, "its machine has"),
+        ("shared_buffers", "1TB", UnsafeError, "its machine has"),
     ]:
         with pytest.raises(error, match=message):
             changes.set({"jit": "on", name: value}, "test")

@@ -63,6 +63,19 @@ def test_memory_rows_overrides_and_losers_each_stop_a_gain(tune, node):
     assert node.stored() == {}
 
 
+def test_memory_is_sized_for_the_sessions_that_the_server_shows_or_allows(tune, node):
+    staged(node)
+    # 16MB, the next value, is 12MB more for each of 25 sessions: a quarter of max_connections.
+    idle = tune(node, GAINS, "--memory", "400MB", "--apply", "--yes", "--dry-run")
+    assert idle["settings"] == {"work_mem": "16MB"}
+    assert tune(node, GAINS, "--memory", "200MB")["settings"] == {}
+    for _ in range(40):
+        node.connect()
+    busy = tune(node, GAINS, "--memory", "400MB", "--apply", "--yes")
+    assert (busy["settings"], node.stored()) == ({}, {})
+    assert (idle["concurrency"], busy["concurrency"]) == (25, 40)
+
+
 def test_a_query_that_would_lose_keeps_its_old_values(cli, tune, new_node):
     node = staged(new_node("patched"))
     node.sql("CREATE EXTENSION pgservo")

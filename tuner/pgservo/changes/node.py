@@ -1,16 +1,15 @@
 """One node's postgresql.auto.conf: the lock on it, its writes, and the checks around them."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from filelock import FileLock, Timeout
 
-from pgservo.changes.ownership import require_ours
+from pgservo.changes.ownership import alter_system, require_ours
 from pgservo.decide.system import files
-from pgservo.decide.system.forms import alter
 from pgservo.errors import Error, UnsafeError
-from pgservo.pg import presence, system
+from pgservo.pg import presence, server_files, system
 from pgservo.pg.capabilities import inspect
 from pgservo.pg.connection import Connection, Target, connect
 from pgservo.records.change import Change
@@ -29,13 +28,18 @@ class Node:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """While this is held, the maker of an unsettled change is dead, unless it is a trial."""
-        try:
-            with FileLock(f"{self._state.path.resolve()}.system.lock", _WAIT_SECONDS):
-                yield
-        except Timeout:
-            raise Error(
-                "Another pgservo is changing server settings.", "Run the command again later."
-            ) from None
+        with ExitStack() as stack:
+            # Where the lock cannot be made, nor can a journal entry: only a rollback goes on.
+            with suppress(OSError):
+                try:
+                    path = f"{self._state.path.resolve()}.system.lock"
+                    stack.enter_context(FileLock(path, _WAIT_SECONDS))
+                except Timeout:
+                    raise Error(
+                        "Another pgservo is changing server settings.",
+                        "Run the command again later.",
+                    ) from None
+            yield
 
     def configuration(self, conn: Connection) -> Configuration:
         require_ours(conn, inspect(conn), {})
@@ -62,10 +66,6 @@ class Node:
         self.check_reload(conn, config, ())
         return config
 
-    def write(self, conn: Connection, settings: Values) -> None:
-        for name, value in settings.items():
-            conn.rows(alter("SYSTEM", name, value))
-
     def write_back(self, conn: Connection, goal: Values, replaced: Values) -> None:
         """Writes `goal` where the file holds `replaced`. Any other value is somebody else's."""
         config = system.read_configuration(conn)
@@ -74,7 +74,7 @@ class Node:
             for name, value in goal.items()
             if not files.shows_auto_file(config) or config.stored(name) == replaced[name] != value
         }
-        self.write(conn, due)
+        alter_system(conn, config.server, due)
 
     def check_written(self, names: Collection[str]) -> None:
         with connect(self._target) as conn:
@@ -91,7 +91,12 @@ class Node:
     ) -> list[str]:
         on_trial = [name for trial in self._live_trials(conn, config) for name in trial.before]
         ours = [*ours, *on_trial]
-        return files.require_no_pending_edits(config, ours, partial(system.changes_nothing, conn))
+        ages = server_files.ages(conn, sorted({line.file for line in config.lines if line.file}))
+        asks = partial(system.changes_nothing, conn)
+        warnings = files.require_no_pending_edits(config, ours, ages, asks)
+        ages = server_files.ages(conn, server_files.access_files(conn, config.server))
+        grants = system.missing_file_grants(conn, config.server)
+        return warnings + files.require_access_unchanged(ages, grants)
 
     def unsettled(self, config: Configuration) -> list[Change]:
         changes = system_changes.on_node(self._state, config)

@@ -1,10 +1,15 @@
 """Whether ALTER SYSTEM is ours to use. Where it is not, the change is printed for its owner."""
 
+from pgservo.decide.system.forms import alter
 from pgservo.errors import UnsafeError
-from pgservo.pg import system
-from pgservo.pg.connection import Connection
+from pgservo.pg import server_files, system
+from pgservo.pg.connection import INSUFFICIENT_PRIVILEGE, Connection, ServerError
 from pgservo.records.server import Server
-from pgservo.records.system import Values
+from pgservo.records.system import Obstacle, Values
+
+_ELSEWHERE = "Make the change where this server's configuration is kept."
+# Patroni's manual lists these among the settings that it always passes as arguments.
+_PATRONI_ARGUMENTS = ("listen_addresses", "port", "cluster_name", "hot_standby")
 
 
 class NotOursError(UnsafeError):
@@ -18,24 +23,51 @@ class NotOursError(UnsafeError):
 
 
 def require_ours(conn: Connection, server: Server, after: Values) -> None:
-    if obstacle := _obstacle(conn, server, after):
+    if obstacle := managed_elsewhere(conn, server):
         raise NotOursError(*obstacle, server, after)
+    if grants := system.missing_grants(conn, after):
+        cause = f'Role "{server.user}" lacks privileges that ALTER SYSTEM automation needs.'
+        fix = "As a superuser, in this database, run:\n"
+        fix += "\n".join([*grants, *system.missing_file_grants(conn, server)])
+        raise NotOursError(cause, fix, "sql", server, after)
 
 
-def _obstacle(conn: Connection, server: Server, after: Values) -> tuple[str, str, str] | None:
+def managed_elsewhere(conn: Connection, server: Server) -> Obstacle | None:
+    """Why no role should use ALTER SYSTEM on this server, if none should."""
     if conn.value("SELECT pg_catalog.current_setting('cnpg.config_sha256', true)"):
-        return "CloudNativePG manages this server.", "Change its Cluster resource.", "cnpg"
-    # Patroni moves the original file to this name, and includes it from its own.
-    grants = system.missing_grants(conn, after)
-    if not grants and conn.rows(
-        "SELECT 1 FROM pg_catalog.pg_file_settings WHERE sourcefile LIKE '%/postgresql.base.conf'"
-    ):
-        return "Patroni manages this server.", "Use patronictl edit-config.", "patroni"
+        return Obstacle(
+            "CloudNativePG manages this server.", "Change its Cluster resource.", "cnpg"
+        )
+    if _under_patroni(conn, server):
+        return Obstacle("Patroni manages this server.", "Use patronictl edit-config.", "patroni")
     switch = server.settings.get("allow_alter_system")
     if switch and switch.value == "off":
-        fix = "Make the change where this server's configuration is kept."
-        return "ALTER SYSTEM is off on this server (allow_alter_system).", fix, "conf"
-    if grants:
-        cause = f'Role "{server.user}" lacks privileges that ALTER SYSTEM automation needs.'
-        return cause, "As a superuser, in this database, run:\n" + "\n".join(grants), "sql"
+        cause = "ALTER SYSTEM is off on this server (allow_alter_system)."
+        return Obstacle(cause, _ELSEWHERE, "conf")
+    if server_files.auto_file_is_null_device(conn):
+        cause = (
+            "postgresql.auto.conf is empty, as a link to /dev/null is: it turns ALTER SYSTEM off."
+        )
+        return Obstacle(cause, _ELSEWHERE, "conf")
     return None
+
+
+def alter_system(conn: Connection, server: Server, settings: Values) -> None:
+    """No view shows that the file is read-only, so the first write finds that out."""
+    for name, value in settings.items():
+        try:
+            conn.rows(alter("SYSTEM", name, value))
+        except ServerError as error:
+            if error.sqlstate != INSUFFICIENT_PRIVILEGE or ".auto.conf" not in error.cause:
+                raise
+            cause = f"postgresql.auto.conf is read-only: {error.cause}."
+            raise NotOursError(cause, _ELSEWHERE, "conf", server, settings) from error
+
+
+def _under_patroni(conn: Connection, server: Server) -> bool:
+    if all(server.settings[name].source == "command line" for name in _PATRONI_ARGUMENTS):
+        return True
+    # Unless it has a custom_conf, Patroni moves the original file to this name and includes it.
+    # That also shows on a server that it took over while running.
+    base = "SELECT FROM pg_catalog.pg_file_settings WHERE sourcefile LIKE '%/postgresql.base.conf'"
+    return not system.missing_grants(conn, ()) and conn.value(f"SELECT EXISTS ({base})")

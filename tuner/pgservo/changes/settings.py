@@ -8,12 +8,12 @@ from collections.abc import Callable
 
 from pgservo.changes import shields
 from pgservo.changes.node import Node, is_live
-from pgservo.changes.ownership import require_ours
+from pgservo.changes.ownership import alter_system, require_ours
 from pgservo.changes.trials import restore
-from pgservo.decide.system import checks, files, undo
+from pgservo.decide.system import checks, files, memory, undo
 from pgservo.decide.system.values import same
-from pgservo.errors import Error, NoConnectionError
-from pgservo.pg import system
+from pgservo.errors import Error, InputError, NoConnectionError
+from pgservo.pg import server_files, system
 from pgservo.pg.capabilities import inspect
 from pgservo.pg.connection import Connection, Target, connect
 from pgservo.readers.system_policy import policy
@@ -56,9 +56,7 @@ class SettingChanges:
             config = system.read_configuration(conn)
             warnings = self._node.check_reload(conn, config, self._node.unsettled_names(config))
             warnings += checks.check_replication(after, config, policy(), replication_checked)
-            if not set(after).isdisjoint(policy().shared_memory):
-                memory = system.machine_memory(conn)
-                warnings += checks.check_memory(after, server, policy(), memory)
+            warnings += memory.check(after, config, server_files.memory(conn))
         before = {name: config.stored(name) for name in after}
         return Proposal(server, before, after, tuple(warnings))
 
@@ -67,12 +65,24 @@ class SettingChanges:
     ) -> Proposal:
         with connect(self._target) as conn:
             config = self._node.configuration(conn)
-            change = undo.choose(
-                number,
-                system_changes.standing(system_changes.on_node(self._state, config)),
-                system_changes.in_cluster(self._state, config.server.place.cluster),
-            )
+            here = system_changes.on_node(self._state, config)
+            standing = system_changes.standing(here)
+            if not system_changes.can_record(self._state):
+                standing = undo.not_yet_restored(standing, config)
+            cluster = system_changes.in_cluster(self._state, config.server.place.cluster)
+            if number is None and not system_changes.all_readable(self._state):
+                known = ", ".join(f"{each.id} ({each.summary})" for each in standing) or "none"
+                raise InputError(
+                    "Part of the state file cannot be read, so the latest change is not known.",
+                    f"Give the number of the change to roll back. These can be read: {known}.",
+                )
+            change = undo.choose(number, config, standing, here, cluster)
             after, warnings = undo.restorable(change, config, keep_edits)
+            if change not in here:
+                warnings.append(
+                    f"Change {change.id} was made on {undo.node_of(change)}. This node holds the "
+                    "same values, and only its own file is restored."
+                )
             require_ours(conn, config.server, after)
             warnings += self._node.check_reload(conn, config, self._node.unsettled_names(config))
             warnings += checks.check_replication(after, config, policy(), replication_checked)
@@ -86,7 +96,7 @@ class SettingChanges:
                 return Made(None, tuple(files.outcome(config, name) for name in proposal.after))
             number = journal.intend(self._state, system_changes.entry(proposal, config, reason))
             try:
-                self._node.write(conn, proposal.after)
+                alter_system(conn, config.server, proposal.after)
                 self._node.check_written(proposal.after)
             except NoConnectionError:
                 raise  # How far it got is unknown; `reconcile` finds out.

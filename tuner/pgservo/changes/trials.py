@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pgservo.changes.node import Node
-from pgservo.decide.system.forms import alter
+from pgservo.changes.ownership import alter_system
+from pgservo.decide.system.files import require_access_unchanged
 from pgservo.errors import Error, UnsafeError
 from pgservo.knobs import Settings
-from pgservo.pg import presence, system
+from pgservo.pg import presence, server_files, system
 from pgservo.pg.connection import Connection, Target, connect
 from pgservo.records.change import Change, Status
 from pgservo.records.system import FileLine, Proposal
@@ -22,7 +23,10 @@ class Switch:
         self, conn: Connection, state: State, number: int, proposal: Proposal, lines: list[FileLine]
     ) -> None:
         self._conn, self._state, self._number = conn, state, number
-        self._before = proposal.before
+        self._server, self._before = proposal.server, proposal.before
+        paths = server_files.access_files(conn, proposal.server)
+        hidden = server_files.ages(conn, paths).hidden  # Each refusal is a line in the log.
+        self._access_files = [path for path in paths if path not in hidden]
         self._stored = dict(proposal.before)
         self._written: dict[str, list[str]] = {name: [] for name in proposal.before}
         _, self._others = self._split(lines)
@@ -38,12 +42,12 @@ class Switch:
                 "The server's configuration was edited during the trial, which therefore stopped.",
                 "Run the command again when the editing is done.",
             )
+        require_access_unchanged(server_files.ages(self._conn, self._access_files))
         if new := [name for name, value in settings.items() if value not in self._written[name]]:
             for name in new:
                 self._written[name].append(settings[name])
             system_changes.save_trial_values(self._state, self._number, self._written)
-        for name, value in due.items():
-            self._conn.rows(alter("SYSTEM", name, value))
+        alter_system(self._conn, self._server, due)
         self._stored = goal
         system.reload_here(self._conn)
 
@@ -94,7 +98,7 @@ def restore(
     names = [name for name in trial.before if name in config.server.settings]
     written = trial.after["trial"]["values"]
     ours = [name for name in names if config.stored(name) in written.get(name, ())]
-    node.write(conn, {name: trial.before[name] for name in ours})
+    alter_system(conn, config.server, {name: trial.before[name] for name in ours})
     node.check_written(names)
     system.reload(conn, target)
     journal.settle(state, trial.id, status, detail)

@@ -2,17 +2,20 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pgservo.changes.settings import SettingChanges
 from pgservo.decide.statements import diff
 from pgservo.decide.system.harm import compare
+from pgservo.errors import Error
 from pgservo.pg import statements
 from pgservo.pg.connection import Target, connect
 from pgservo.records.statements import Snapshot
 from pgservo.records.system import Comparison, Made, Watch
 from pgservo.store import system_changes
 from pgservo.store.state import State
+from pgservo.store.undo_state import UndoState
 
 CAVEAT = "This compares before with after. It is not randomised, so other causes are possible."
 DEFAULT_SECONDS = 600
@@ -40,8 +43,10 @@ class Watcher:
 
     def current(self) -> list[Watch]:
         """Watches on this node's standing changes, newest first."""
-        self._forget_old()
-        watches = system_changes.watches(self.state)
+        with suppress(Error):  # A full disk must not stop the watch.
+            self._forget_old()
+        since = time.time() - _GRACE_SECONDS
+        watches = [watch for watch in system_changes.watches(self.state) if watch.ends >= since]
         standing = {change.id for change in self._changes.standing()} if watches else set()
         return [watch for watch in watches if watch.change in standing]
 
@@ -50,8 +55,10 @@ class Watcher:
         return compare(watch.before.rows, ran, time.time() - watch.began)
 
     def roll_back(self, watch: Watch, harm: str) -> Made:
-        made = self._changes.rollback(watch.change, f"After the change, {harm}. {CAVEAT}")
-        self.end(watch)
+        reason = f"After the change, {harm}. {CAVEAT}"
+        with UndoState(self.state.path, self.say) as state:
+            made = SettingChanges(self.target, state, self.say).rollback(watch.change, reason)
+            system_changes.end_watch(state, watch.change)
         return made
 
     def end(self, watch: Watch) -> None:

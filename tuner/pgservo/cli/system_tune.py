@@ -25,7 +25,11 @@ from pgservo.units import describe_duration, describe_size
 
 
 def tune(
-    files: Sequence[Path], target: Target, options: SweepOptions, concurrency: int, to: Report
+    files: Sequence[Path],
+    target: Target,
+    options: SweepOptions,
+    concurrency: int | None,
+    to: Report,
 ) -> tuple[Server, SystemTuning, list[Installation]]:
     workload = read_workload(files) if files else None
     with connect(target) as conn, Replayer(target) as replayer:
@@ -34,11 +38,13 @@ def tune(
         for warning in workload.warnings:
             output.note(f"Warning: {warning}")
         memory = describe_size(options.budget.memory)
-        output.note(f"Allowing {memory} more memory in all, at a concurrency of {concurrency}.")
         driver = SystemTune(conn, server, replayer, options, concurrency, output.note)
+        source = "" if concurrency else " That comes from the server; --concurrency sets it."
+        sharing = f"at a concurrency of {driver.concurrency}"
+        output.note(f"Allowing {memory} more memory in all, {sharing}.{source}")
         result = driver.run(workload)
     planned = shield_rules(result, driver.members)
-    to.fields |= _as_json(result, planned)
+    to.fields |= _as_json(result, planned) | {"concurrency": driver.concurrency}
     if not to.json:
         _print(result, server)
     return server, result, planned

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from pgservo.decide.system.forms import alter, preload_sql
+from pgservo.decide.system.forms import alter, libraries_in, libraries_sql
 from pgservo.records.checkup import Access, ChangedCollation, Check, Status
 from pgservo.records.server import Server
+from pgservo.records.system import Obstacle
 
 _RELOAD = "SELECT pg_reload_conf();"
 _STATISTICS = "the top queries and the daemon"
@@ -24,6 +25,8 @@ class Checkup:
     access: Access
     shipped: str
     """The version of the extension that comes with this pgservo."""
+    managed: Obstacle | None
+    """Why settings are not changed with ALTER SYSTEM here, if they are not."""
 
     def privileges(self) -> Iterator[Check]:
         access = self.access
@@ -68,6 +71,9 @@ class Checkup:
                 if paused
                 else running
             )
+        elif paused:
+            stopped = Check("not paused", "the daemon's vacuums and standby tuning")
+            yield _lacking(stopped, "pgservo is paused on this node.", action="Run: pgservo resume")
         if publication:
             yield Check("publications", _RULES, "optional", action=publication)
         patched = Check("patches", "the queue, scan, vacuum and recovery settings")
@@ -89,10 +95,13 @@ class Checkup:
             yield self._setting(log, ("-1",), "100ms", "optional")
 
         system = Check("ALTER SYSTEM", "the system and recovery commands")
-        if "allow_alter_system" in settings and settings["allow_alter_system"].value == "off":
-            yield _lacking(system, "It is turned off, so changes will be printed.", "optional")
+        if self.managed:
+            problem = f"{self.managed.cause} Changes will be printed, and not made."
+            yield _lacking(system, problem, "optional", action=self.managed.fix)
         elif system_grants:
-            problem = "The role may not change the server's settings."
+            problem = (
+                "The role lacks a privilege to change the server's settings, or to check its files."
+            )
             yield _lacking(system, problem, "optional", sql=tuple(system_grants))
         else:
             yield system
@@ -150,10 +159,10 @@ class Checkup:
             return self._granted(check, hidden, ["pg_monitor"])
         # Both libraries at once: two statements would overwrite each other.
         wanted = ",".join(sorted(self.access.available))
-        statement = preload_sql("shared_preload_libraries", self.access.preload, wanted)
-        return replace(
-            self._overriding(check, problem, "shared_preload_libraries", statement), restart=True
-        )
+        name, libraries = "shared_preload_libraries", libraries_in(self.access.preload, wanted)
+        statement = libraries_sql(name, libraries)
+        fixed = self._overriding(check, problem, name, ",".join(libraries), statement)
+        return replace(fixed, restart=True)
 
     def _setting(
         self, check: Check, bad: Sequence[str], good: str, status: Status = "missing"
@@ -162,10 +171,12 @@ class Checkup:
         if setting.value not in bad:
             return check
         statement = alter("SYSTEM", check.name, good)
-        fixed = self._overriding(check, f"It is {setting.shown}.", check.name, statement)
+        fixed = self._overriding(check, f"It is {setting.shown}.", check.name, good, statement)
         return replace(fixed, status=status)
 
-    def _overriding(self, check: Check, problem: str, name: str, statement: str) -> Check:
+    def _overriding(
+        self, check: Check, problem: str, name: str, value: str, statement: str
+    ) -> Check:
         """ALTER SYSTEM loses to values from nearer the session, so the source decides the fix."""
         role, database = f"ROLE {self.access.role}", f"DATABASE {self.access.database}"
         owners = {
@@ -181,6 +192,12 @@ class Checkup:
             return _lacking(check, problem, action="Remove it from this connection's options.")
         if source == "command line":
             return _lacking(check, problem, action="Change it on the server's command line.")
+        if self.managed:
+            # CloudNativePG refuses the list of libraries among its parameters.
+            if self.managed.form == "cnpg" and name == "shared_preload_libraries":
+                name = f"spec.postgresql.{name}"
+            action = f"{self.managed.cause} {self.managed.fix} Set {name} to: {value}"
+            return _lacking(check, problem, action=action)
         return _lacking(check, problem, sql=(statement, _RELOAD))
 
     def _granted(

@@ -4,7 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from pgservo.assets import extension_version
+from pgservo.changes.ownership import managed_elsewhere
 from pgservo.decide.checkup import Checkup, collations
+from pgservo.drivers.pause import is_paused
 from pgservo.errors import Error
 from pgservo.knobs import catalog
 from pgservo.pg import rules
@@ -12,7 +14,7 @@ from pgservo.pg.access import read_access
 from pgservo.pg.capabilities import may_set
 from pgservo.pg.collations import changed_collations
 from pgservo.pg.connection import Connection, ServerError
-from pgservo.pg.system import missing_grants
+from pgservo.pg.system import missing_file_grants, missing_grants
 from pgservo.records.checkup import Check
 from pgservo.records.server import Server
 from pgservo.store.state import existing_state
@@ -23,18 +25,21 @@ def examine(conn: Connection, server: Server, state_path: Path | None) -> list[C
     if "recovery_prefetch" not in server.settings:
         old = f"It is {server.settings['server_version'].shown}."
         return [Check("version", "everything", "missing", old, action="Upgrade to 15 or later.")]
-    checkup = Checkup(server, read_access(conn, server), extension_version())
+    checkup = Checkup(
+        server, read_access(conn, server), extension_version(), managed_elsewhere(conn, server)
+    )
     paused, publication = False, None
-    if server.has_rules:
-        with suppress(ServerError):  # A missing privilege has a check of its own.
-            paused = rules.paused(conn)
+    with suppress(ServerError):  # A missing privilege has a check of its own.
+        paused = is_paused(conn, server, state_path)
+        if server.has_rules:
             publication = rules.publication_warning(conn)
     tuned = [name for scope in ("system", "recovery") for name in catalog(scope)]
+    grants = missing_grants(conn, [name for name in tuned if name in server.settings])
     return [
         *checkup.privileges(),
         *checkup.statistics(may_set(conn, "pg_stat_statements.track")),
         *checkup.rules(paused, publication),
-        *checkup.extras(missing_grants(conn, [n for n in tuned if n in server.settings])),
+        *checkup.extras(grants + missing_file_grants(conn, server)),
         collations(changed_collations(conn)),
         _state_file(state_path),
     ]

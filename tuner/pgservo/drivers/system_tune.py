@@ -49,7 +49,11 @@ def weighted_samples(conn: Connection, server: Server) -> Workload:
 
 
 class SystemTune:
-    """`options.budget.memory` is for all of `concurrency` executions together."""
+    """`options.budget.memory` is for all of `concurrency` executions together.
+
+    With no `concurrency`, the sessions that are running share the workers and what a new plan adds.
+    A rise in work_mem or hash_mem_multiplier is shared among all that may come to use it.
+    """
 
     def __init__(
         self,
@@ -57,11 +61,13 @@ class SystemTune:
         server: Server,
         replayer: Replayer,
         options: SweepOptions,
-        concurrency: int,
+        concurrency: int | None,
         say: Callable[[str], None],
     ) -> None:
         self._conn, self._server, self._options, self._say = conn, server, options, say
-        self._concurrency = concurrency
+        sessions = system.sessions(conn)
+        self.concurrency = concurrency or moves.concurrency(server, sessions)
+        self._running = concurrency or max(sessions.active, 1)
         self._ends = time.monotonic() + options.seconds
         limit_ms = 1000 * options.seconds / _FEWEST_PASSES
         self._admission = Admission(
@@ -83,7 +89,8 @@ class SystemTune:
 
     def _admit(self, workload: Workload, result: SystemTuning) -> None:
         budget = self._options.budget
-        each = replace(budget, memory=budget.memory // self._concurrency)
+        each = replace(budget, memory=budget.memory // self._running)
+        raised = budget.memory // self.concurrency
         tunings = {tuning.name: tuning for tuning in result.queries}
         existing, may_shield = self._rules()
         for query in workload.queries:
@@ -98,7 +105,7 @@ class SystemTune:
                 time_baseline(subject, tuning)
                 # However quick it is, it must not become slower.
                 tuning.verdict, tuning.reasons = None, []
-                self.members += members_of(subject, tuning, existing, may_shield, each)
+                self.members += members_of(subject, tuning, existing, may_shield, each, raised)
             except (SkipError, ServerError, CutOffError, GaveWayError) as error:
                 tuning.conclude(*outcome(error, query))
         if not self.members:
@@ -140,7 +147,7 @@ class SystemTune:
 
     def _ladders(self, names: tuple[str, ...]) -> dict[str, list[str]]:
         server, cpus = self._server, self._options.budget.cpus
-        workers = server.max_workers // self._concurrency
+        workers = server.max_workers // self._running
         ladders = {}
         for name in filter(server.settings.__contains__, names):
             if outranks_files(setting := server.settings[name]):

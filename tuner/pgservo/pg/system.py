@@ -1,16 +1,17 @@
 """A node's configuration files: reading them, ALTER SYSTEM's privileges, and reloading."""
 
-import re
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 
 from pgservo.errors import Error
+from pgservo.pg import server_files
 from pgservo.pg.capabilities import inspect
 from pgservo.pg.connection import Connection, ServerError, Target, connect
-from pgservo.records.system import Configuration, FileLine
-from pgservo.records.system_tuning import CacheUse
-from pgservo.units import KB
+from pgservo.records.server import Server
+from pgservo.records.system import Configuration, FileLine, Identity
+from pgservo.records.system_tuning import CacheUse, Sessions
 
 _RELOAD_SECONDS = 30
 _NO_RELOAD = f"The server did not reload its configuration within {_RELOAD_SECONDS} s."
@@ -26,6 +27,14 @@ LEFT JOIN pg_catalog.pg_roles AS r ON r.oid = s.setrole
 LEFT JOIN pg_catalog.pg_database AS d ON d.oid = s.setdatabase
 CROSS JOIN pg_catalog.pg_options_to_table(s.setconfig) AS o
 GROUP BY 1
+"""
+
+# Takes back what `connect` has set, for this one statement. A transaction's own settings stay.
+_SOURCES = """
+SELECT (SELECT pg_catalog.json_object_agg(lower(name), source)
+        FROM pg_catalog.pg_settings WHERE reset.n >= 0)
+FROM (SELECT count(pg_catalog.set_config(name, NULL, true)) FROM pg_catalog.pg_settings
+      WHERE source = 'session' AND name NOT LIKE 'transaction%') AS reset (n)
 """
 
 _MISSING_GRANTS = """
@@ -49,10 +58,20 @@ def missing_grants(conn: Connection, names: Collection[str]) -> list[str]:
     return [grant for (grant,) in conn.rows(_MISSING_GRANTS, (list(names),))]
 
 
+def missing_file_grants(conn: Connection, server: Server) -> list[str]:
+    """What this role lacks to see when pg_hba.conf changed, and what postgresql.auto.conf is."""
+    if server_files.may_stat(conn):
+        return []
+    role = conn.value("SELECT pg_catalog.quote_ident(%s)", (server.user,))
+    return [f"GRANT EXECUTE ON FUNCTION pg_stat_file(text, boolean) TO {role};"]
+
+
 def read_configuration(conn: Connection) -> Configuration:
-    """`conn` must have set nothing, so that it shows what any new session would get."""
+    """`conn` must be fresh from `connect`, so that it shows what any new session would get."""
     # The files come last: reading them can create placeholders in this session.
-    server = inspect(conn)
+    server, sources = inspect(conn), conn.value(_SOURCES)
+    known = {name: replace(each, source=sources[name]) for name, each in server.settings.items()}
+    server = replace(server, settings=known)
     settings = conn.rows(
         "SELECT lower(name), coalesce(reset_val, ''), coalesce(boot_val, '')"
         " FROM pg_catalog.pg_settings"
@@ -70,6 +89,7 @@ def read_configuration(conn: Connection) -> Configuration:
     return Configuration(
         server,
         started,
+        _identity(conn, server),
         lines=tuple(FileLine(*line[:-1]) for line in lines),
         loaded={line[2]: line[-1] for line in lines if line[-1] is not None}
         | {name: loaded for name, loaded, _ in settings},
@@ -79,23 +99,25 @@ def read_configuration(conn: Connection) -> Configuration:
     )
 
 
+def _identity(conn: Connection, server: Server) -> Identity:
+    address = conn.value(
+        "SELECT pg_catalog.host(own) FROM pg_catalog.inet_server_addr() AS own"
+        " WHERE NOT own <<= ANY ('{127.0.0.0/8, ::1}')"
+    )
+    directory = server.settings["data_directory"].value
+    return Identity(address or "local", directory, server_files.data_directory_created(conn))
+
+
 def changes_nothing(conn: Connection, name: str, value: str) -> bool:
-    """Whether the server takes `value` for another spelling of what is in force."""
+    """Whether the server takes `value` for another spelling of what a new session starts with."""
     with suppress(ServerError):
-        shown = conn.value("SELECT pg_catalog.current_setting(%s)", (name,))
-        return bool(
-            shown == conn.value("SELECT pg_catalog.set_config(%s, %s, true)", (name, value))
+        ((shown, given),) = conn.rows(
+            "SELECT pg_catalog.set_config(%(name)s, NULL, true),"
+            " pg_catalog.set_config(%(name)s, %(value)s, true)",
+            {"name": name, "value": value},
         )
+        return bool(shown == given)
     return False
-
-
-def machine_memory(conn: Connection) -> int | None:
-    """The memory of the server's machine, if it will say. A container may have less."""
-    with suppress(ServerError):
-        text = conn.value("SELECT pg_catalog.pg_read_file('/proc/meminfo')")
-        if total := re.search(r"MemTotal:\s*(\d+) kB", text):
-            return int(total[1]) * KB
-    return None
 
 
 def wait_for_writers(conn: Connection) -> None:
@@ -143,6 +165,16 @@ def file_lines(conn: Connection) -> list[FileLine]:
         " FROM pg_catalog.pg_file_settings ORDER BY seqno"
     )
     return [FileLine(*row) for row in rows]
+
+
+def sessions(conn: Connection) -> Sessions:
+    """Other programs' sessions, in every database. Those that are hidden from this role count."""
+    ((connected, active),) = conn.rows(
+        "SELECT count(*), count(*) FILTER (WHERE state = 'active') FROM pg_catalog.pg_stat_activity"
+        " WHERE coalesce(backend_type = 'client backend', datid IS NOT NULL)"
+        " AND pid <> pg_catalog.pg_backend_pid() AND application_name NOT LIKE 'pgservo%'"
+    )
+    return Sessions(connected, active)
 
 
 def cache_use(conn: Connection) -> CacheUse:

@@ -15,7 +15,6 @@ def policy() -> Policy:
     return Policy(
         allowed=(*catalog(), *document["allowed"]),
         limits=document["limits"],
-        shared_memory=tuple(document["shared_memory"]),
         replicated=tuple(document["replicated"]),
         search=tuple(map(tuple, document["search"])),
     )

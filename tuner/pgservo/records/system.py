@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pgservo.records.server import Server
 from pgservo.records.statements import Snapshot
@@ -17,9 +17,37 @@ class Policy:
 
     allowed: tuple[str, ...]
     limits: Mapping[str, Mapping[str, str]]
-    shared_memory: tuple[str, ...]
     replicated: tuple[str, ...]
     search: tuple[tuple[str, ...], ...]
+
+
+class Obstacle(NamedTuple):
+    """Why ALTER SYSTEM is not to be used."""
+
+    cause: str
+    fix: str
+    form: str
+    """The way in which the owner of the configuration takes changes."""
+
+
+class FileAges(NamedTuple):
+    """Files, by when they last changed. Those that are older than the last reload are left out."""
+
+    newer: tuple[str, ...] = ()
+    tied: tuple[str, ...] = ()
+    """Changed in the same second as the reload. The server gives no finer time."""
+    hidden: tuple[str, ...] = ()
+    """This role may not ask."""
+
+
+class Identity(NamedTuple):
+    """What tells a node from the others of its cluster, also after a restart."""
+
+    address: str
+    """The server's own, or `local` for a socket or a loopback address."""
+    directory: str
+    created: int | None
+    """When the data directory was made, if the role may ask."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +78,7 @@ class Configuration:
     server: Server
     started: str
     """When the postmaster started, which tells nodes apart whatever address leads to them."""
+    identity: Identity
     lines: tuple[FileLine, ...]
     """In the order that the server reads them."""
     loaded: Mapping[str, str]

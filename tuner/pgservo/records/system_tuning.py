@@ -16,6 +16,11 @@ class CacheUse(NamedTuple):
     hits: int
 
 
+class Sessions(NamedTuple):
+    connected: int
+    active: int
+
+
 class Estimate(NamedTuple):
     """Advice on a setting that needs a restart, and so cannot be measured in a session."""
 

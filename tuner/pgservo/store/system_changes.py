@@ -1,8 +1,8 @@
 """Server-wide changes in the journal.
 
-`before` holds the values of postgresql.auto.conf. `after` holds `settings`, likewise; `started`,
-which identifies the node; `rules`, the ids whose rules keep the old values; and for a rollback
-`undoes`, the number of the change taken back.
+`before` holds the values of postgresql.auto.conf. `after` holds `settings`, likewise; `started`
+and `identity` (absent from the entries of 0.2), which identify the node; `rules`, the ids whose
+rules keep the old values; and for a rollback `undoes`, the number of the change taken back.
 
 A trial switches settings to and fro, and ends where it began. It is one entry with no `settings`,
 and with `trial`: `pid`, its server process, and `values`, all that it may have written by now.
@@ -17,7 +17,9 @@ from pydantic import TypeAdapter
 from pgservo.records.change import Change
 from pgservo.records.system import Configuration, Proposal, Watch
 from pgservo.store import journal
+from pgservo.store.schema import STEPS
 from pgservo.store.state import State
+from pgservo.store.undo_state import UndoState
 
 KIND = "system"
 
@@ -34,6 +36,7 @@ def entry(proposal: Proposal, config: Configuration, reason: str) -> Change:
     after = {
         "settings": dict(proposal.after),
         "started": config.started,
+        "identity": config.identity._asdict(),
         "undoes": proposal.undoes,
         "rules": [str(queryid) for queryid in proposal.rules],
     }
@@ -64,11 +67,27 @@ def in_cluster(state: State, cluster: str) -> list[Change]:
 
 
 def on_node(state: State, config: Configuration) -> list[Change]:
-    """The file is per node. A node is known by its address, or by its running postmaster."""
+    """The file is per node, and an address can lead to another node after a failover."""
     place = config.server.place
     changes = in_cluster(state, place.cluster)
-    ours = {place.node} | {c.place.node for c in changes if c.after["started"] == config.started}
-    return [change for change in changes if change.place.node in ours]
+    running = [change for change in changes if change.after["started"] == config.started]
+    names = {place.node, *(change.place.node for change in running)}
+
+    def is_here(change: Change) -> bool:
+        if change.after["started"] == config.started:
+            return True
+        if (then := change.after.get("identity")) is None:
+            return change.place.node in names
+        now = config.identity
+        if then.get("directory") != now.directory:
+            return False
+        same_address = then.get("address") == now.address
+        if then.get("created") and now.created:
+            # A container can come back with another address, under the same name.
+            return then["created"] == now.created and (same_address or change.place.node in names)
+        return bool(same_address)
+
+    return list(filter(is_here, changes))
 
 
 def standing(changes: list[Change]) -> list[Change]:
@@ -76,6 +95,19 @@ def standing(changes: list[Change]) -> list[Change]:
     done = [change for change in changes if change.status == "done" and not is_trial(change)]
     undone = {change.after["undoes"] for change in done}
     return [change for change in done if not change.after["undoes"] and change.id not in undone]
+
+
+def can_record(state: State) -> bool:
+    """False once a state that was opened for undoing has found that it cannot write its file."""
+    if not isinstance(state, UndoState):
+        return True
+    state.rows(f"PRAGMA user_version = {len(STEPS)}")
+    return state.recording
+
+
+def all_readable(state: State) -> bool:
+    """Ask after reading: a state that was opened for undoing leaves out damaged entries."""
+    return not isinstance(state, UndoState) or state.complete
 
 
 def numbered(state: State, number: int) -> Change:
@@ -96,7 +128,8 @@ def save_watch(state: State, watch: Watch) -> None:
 def watches(state: State) -> list[Watch]:
     """Newest first."""
     rows = state.rows("SELECT watch FROM watches ORDER BY change DESC")
-    return [_WATCH.validate_json(watch) for (watch,) in rows]
+    found = (state.decode("a watch", _WATCH.validate_json, watch) for (watch,) in rows)
+    return [watch for watch in found if watch]
 
 
 def end_watch(state: State, number: int) -> None:

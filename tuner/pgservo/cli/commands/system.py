@@ -88,12 +88,13 @@ def rollback(
     yes: options.Yes = False,
 ) -> None:
     """Restore exactly what a change replaced."""
+    from pgservo.cli import output
     from pgservo.cli.system_session import Report, Session
     from pgservo.pg.connection import Target
-    from pgservo.store.state import State
+    from pgservo.store.undo_state import UndoState
 
     target, report = Target.from_options(dbname, host, port, username), Report(json)
-    with report.delivered(), State(state) as opened:
+    with report.delivered(), UndoState(state, output.note) as opened:
         session = Session(target, opened, report, dry_run, yes)
         # The latest change was half made and is now undone: do not go on to the one before it.
         if session.taken_back and change in (None, *session.taken_back):
@@ -104,6 +105,12 @@ def rollback(
             change, keep_edits=keep_edits, replication_checked=replication_checked
         )
         session.carry_out(proposal, "Asked for by hand.")
+        if not opened.recording and not dry_run:
+            report.fields["change"] = None
+            output.note(
+                "Once the state file can be written, record this with: "
+                f"pgservo system rollback {proposal.undoes} --keep-edits"
+            )
 
 
 @app.command()
@@ -114,7 +121,10 @@ def tune(
     ] = None,
     budget: Annotated[str, typer.Option(help="Time for the search and the proof.")] = "20m",
     memory: Annotated[str, typer.Option(help="Extra memory for all executions.")] = "512MB",
-    concurrency: Annotated[int, typer.Option(min=1, help="Executions at one time.")] = 1,
+    concurrency: Annotated[
+        int | None,
+        typer.Option(min=1, help="Executions at one time.  [default: from the server's sessions]"),
+    ] = None,
     cpus: options.Cpus = None,
     apply: Annotated[bool, typer.Option("--apply", help="Set what is proved.")] = False,
     watch: Watch = None,

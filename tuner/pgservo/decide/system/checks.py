@@ -9,7 +9,6 @@ from pgservo.decide.system.forms import preload_sql
 from pgservo.errors import InputError, UnsafeError
 from pgservo.records.server import Server, Setting
 from pgservo.records.system import Configuration, Policy, Values
-from pgservo.units import describe_size
 
 _SPARE_CONNECTIONS = 10
 
@@ -28,24 +27,6 @@ def validated(requested: Values, server: Server, policy: Policy) -> dict[str, st
         result[name] = value = values.checked(setting, text)
         _check_limits(setting, value, server, policy)
     return result
-
-
-def check_memory(after: Values, server: Server, policy: Policy, memory: int | None) -> list[str]:
-    """Refuses shared memory that the server's machine cannot have. Returns warnings."""
-    if not any(after.get(name) for name in policy.shared_memory):
-        return []
-    wanted = sum(
-        values.number(setting, after.get(name) or setting.value) * values.unit_bytes(setting)
-        for name in policy.shared_memory
-        for setting in [server.settings[name]]
-    )
-    needs = f"The server will need over {describe_size(wanted)} of shared memory to start"
-    if memory and wanted >= memory:
-        raise UnsafeError(
-            f"{needs}, and its machine has {describe_size(memory)}.",
-            "Give a smaller value; a quarter of the memory is usual for shared_buffers.",
-        )
-    return [f"{needs}. Check that its machine or container has that before you restart."]
 
 
 def check_replication(
@@ -96,7 +77,8 @@ def _nearest(name: str, known: Mapping[str, Setting]) -> str:
 
 
 def _check_limits(setting: Setting, value: str, server: Server, policy: Policy) -> None:
-    limits = {end: float(n) for end, n in policy.limits.get(setting.name, {}).items()}
+    given = policy.limits.get(setting.name, {})
+    limits = {end: values.number(setting, given[end]) for end in ("least", "most") if end in given}
     if setting.name in ("min_wal_size", "max_wal_size"):
         segment = int(server.settings["wal_segment_size"].value)
         limits["least"] = 2 * segment / values.unit_bytes(setting)
@@ -106,8 +88,9 @@ def _check_limits(setting: Setting, value: str, server: Server, policy: Policy) 
         limits["least"] = max(limits["least"], needed)
     for end, limit in limits.items():
         amount = values.number(setting, value)
-        if amount < limit if end == "least" else amount > limit:
+        # -1 is no amount: it turns a feature off, or takes another setting's value.
+        if 0 <= amount < limit if end == "least" else amount > limit:
             raise UnsafeError(
-                f"With {setting.name} = {value} the server may not start, or admit its users.",
+                f"With {setting.name} = {value}, {given['risk']}.",
                 f"Give at {end} {values.spell(setting, limit)}.",
             )

@@ -1,11 +1,12 @@
 """What a reload would do, and what it did, from the configuration files and a new session."""
 
+import posixpath
 from collections.abc import Callable, Collection
 
-from pgservo.decide.system.values import is_choice, same
+from pgservo.decide.system.values import is_choice, number, same
 from pgservo.errors import UnsafeError
 from pgservo.records.server import Setting
-from pgservo.records.system import Configuration, FileLine, Outcome
+from pgservo.records.system import Configuration, FileAges, FileLine, Outcome
 
 _NOT_APPLIED = "setting could not be applied"
 _NEEDS_RESTART = 'parameter "{}" cannot be changed without restarting the server'
@@ -13,6 +14,8 @@ _NEEDS_RESTART = 'parameter "{}" cannot be changed without restarting the server
 # Values of pg_settings.source that outrank the files: for the whole server, and for one session.
 _FIXED = {"command line": "the server's command line", "override": "the server itself"}
 _PER_SESSION = ("global", "database", "user", "database user", "client", "session")
+# In kB: the server raises a smaller autovacuum_work_mem to one of these, by its version.
+_LEAST_VACUUM_MEMORY = ("64", "1024")
 
 
 def require_readable(config: Configuration) -> None:
@@ -38,11 +41,15 @@ def shows_auto_file(config: Configuration) -> bool:
 
 
 def require_no_pending_edits(
-    config: Configuration, ours: Collection[str], changes_nothing: Callable[[str, str], bool]
+    config: Configuration,
+    ours: Collection[str],
+    ages: FileAges,
+    changes_nothing: Callable[[str, str], bool],
 ) -> list[str]:
     """Refuses if a reload would activate an edit to any setting but `ours`. Returns warnings.
 
-    `changes_nothing(name, value)` asks the server about a spelling that differs from its own.
+    `ages` is of the files that hold the lines. `changes_nothing(name, value)` asks the server
+    about a spelling that differs from its own.
     """
     require_readable(config)
     pending, warnings = [], []
@@ -56,10 +63,14 @@ def require_no_pending_edits(
         elif _is_loaded(config, line, changes_nothing):
             continue
         elif _cannot_tell(config, name, line):
-            warnings.append(
-                f"This session cannot tell whether {name} at {line.where} is an edit that the "
-                "reload will activate."
-            )
+            # Once we have written to a file, its age says nothing about other people's edits.
+            if line.file in ages.newer and not (ours and line.in_auto_file):
+                pending.append(f"{line.file}, which sets {name}, has changed since the last reload")
+            elif line.file in (*ages.tied, *ages.hidden):
+                warnings.append(
+                    f"This session cannot tell whether {name} at {line.where} is an edit that the "
+                    "reload will activate."
+                )
         else:
             pending.append(f"{name} = '{_discreet(setting, line)}' at {line.where}")
     pending += [
@@ -74,6 +85,31 @@ def require_no_pending_edits(
             f"A reload would also activate someone else's edit: {'; '.join(pending)}.",
             "Take that edit back, or activate it with SELECT pg_reload_conf(), then run the "
             "command again.",
+        )
+    return warnings
+
+
+def require_access_unchanged(ages: FileAges, grants: Collection[str] = ()) -> list[str]:
+    """Refuses if a reload would change who may connect. Returns warnings.
+
+    The server does not show the rules that it has loaded, so only the files' ages can tell.
+    """
+    if ages.newer:
+        raise UnsafeError(
+            f"A reload would also activate someone else's edit: {', '.join(ages.newer)} changed "
+            "after the last reload.",
+            "Once the file is as it should be, load it with SELECT pg_reload_conf(), then run the "
+            "command again.",
+        )
+    warnings = [
+        f"{path} changed in the same second as the last reload, and may not be loaded yet."
+        for path in ages.tied
+    ]
+    if ages.hidden:
+        fix = " ".join(grants) or "Outside the data directory that takes pg_read_server_files."
+        warnings.append(
+            f"This role cannot tell whether the reload will activate an edit to "
+            f"{' or '.join(ages.hidden)}. {fix}"
         )
     return warnings
 
@@ -121,11 +157,18 @@ def _is_loaded(
     if setting is None:
         # A plain name that passed the check is an old alias, or hidden from this role.
         return "." not in name or value == loaded
-    # The server tidies paths and time zones as it loads them.
+    # The server adjusts these as it loads them, and no session can set them to ask how.
     if name == "log_timezone":
         return value.lower() == (loaded or "").lower()
-    tidied = value.rstrip("/") if name == "log_directory" else value
-    return same(setting, tidied, loaded) or changes_nothing(name, value)
+    if name == "log_directory":
+        return _path(value) == _path(loaded or "")
+    if name == "autovacuum_work_mem" and loaded in _LEAST_VACUUM_MEMORY:
+        return 0 <= number(setting, value) <= int(loaded)
+    return same(setting, value, loaded) or changes_nothing(name, value)
+
+
+def _path(text: str) -> str:
+    return posixpath.normpath(text).replace("//", "/")
 
 
 def _cannot_tell(config: Configuration, name: str, line: FileLine) -> bool:

@@ -1,8 +1,7 @@
 """A change written out, for whoever or whatever owns the server's configuration."""
 
 import csv
-
-import yaml
+import json
 
 from pgservo.errors import InputError
 from pgservo.records.server import Server
@@ -18,10 +17,11 @@ def render(form: str, after: Values, server: Server, owner: str | None = None) -
     """`owner` is the role or database, for those two forms."""
     if form in _YAML_PATHS:
         # Both tools merge the document into what they hold, and null removes a key.
-        document: object = dict(after)
-        for key in reversed(_YAML_PATHS[form]):
-            document = {key: document}
-        return yaml.safe_dump(document, allow_unicode=True, sort_keys=False).rstrip("\n")
+        # CloudNativePG accepts only strings, and YAML readers differ on which bare words are.
+        lines = [f"{'  ' * depth}{key}:" for depth, key in enumerate(_YAML_PATHS[form])]
+        indent = "  " * len(lines)
+        lines += [f"{indent}{n}: {json.dumps(v, ensure_ascii=False)}" for n, v in after.items()]
+        return "\n".join(lines)
     if form == "conf":
         return "\n".join(_conf_line(name, value) for name, value in after.items())
     if form == "sql":

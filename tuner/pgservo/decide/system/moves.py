@@ -9,7 +9,7 @@ from pgservo.decide.system import values
 from pgservo.errors import InputError
 from pgservo.knobs import Catalog, Settings
 from pgservo.records.server import Server, Setting
-from pgservo.records.system_tuning import CacheUse, Estimate
+from pgservo.records.system_tuning import CacheUse, Estimate, Sessions
 from pgservo.records.tuning import Budget, Pair
 from pgservo.units import MB, describe_size, format_size
 
@@ -17,6 +17,7 @@ Steps = tuple[int, ...]
 """For each knob of a group, how many rungs above or below its value."""
 
 _WORKERS = "max_parallel_workers_per_gather"
+_QUIET_SHARE = 4
 _SMALLEST_GAIN = 1.1
 _SPARE_ROUNDS = 2
 _MANY_MISSES = 0.01
@@ -33,6 +34,11 @@ def ladder(server: Server, catalog: Catalog, name: str, most_workers: int) -> li
             if not too_many and not values.same(setting, value, setting.shown):
                 rungs.append(values.checked(setting, value))
     return sorted(rungs, key=lambda value: _height(setting, value))
+
+
+def concurrency(server: Server, sessions: Sessions) -> int:
+    """How many sessions to size memory for. Any open one may work, and a quiet hour shows few."""
+    return max(sessions.connected, int(server.settings["max_connections"].value) // _QUIET_SHARE, 1)
 
 
 def moves(ladders: Mapping[str, Sequence[str]], start: Settings) -> list[tuple[Steps, Settings]]:

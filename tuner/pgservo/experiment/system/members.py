@@ -13,13 +13,14 @@ from pgservo.pg.replay import CutOffError
 from pgservo.records.plan import Plan
 from pgservo.records.rule import Rule, RuleState
 from pgservo.records.tuning import Budget, Pair, Tuning
-from pgservo.units import KB
+from pgservo.units import KB, describe_size
 
 _TYPICAL_CASES = 3
 _CHEAP_MS = 20
 _GRACE_MS = 20
 _ONE_QUEUE = 64 * KB
 _ROW_OVERHEAD = 24
+_WORK_MEMORY = ("work_mem", "hash_mem_multiplier")
 
 
 @dataclass(eq=False)
@@ -34,6 +35,8 @@ class Member:
     """What its rule sets, if it has one in force."""
     shieldable: bool
     budget: Budget
+    work_memory: int
+    """The most that higher values of the settings for sorts and hash tables may add."""
     _effects: dict[object, object] = field(default_factory=dict)
     _times: dict[object, list[float]] = field(default_factory=dict)
 
@@ -79,7 +82,13 @@ class Member:
         return shape(plan), acting
 
     def objection(self, settings: Settings) -> str | None:
-        return guard.objection(self._situation, self.reaching(settings), self.plan(settings))
+        reaching, plan = self.reaching(settings), self.plan(settings)
+        others = {name: value for name, value in reaching.items() if name not in _WORK_MEMORY}
+        added = guard.extra_memory(self._situation, reaching, plan)
+        added -= guard.extra_memory(self._situation, others, plan)
+        if added > self.work_memory:
+            return f"may use {describe_size(added)} more memory in every session"
+        return guard.objection(self._situation, reaching, plan)
 
     def known_ms(self, settings: Settings) -> float | None:
         times = self._times.get(self.effect(settings, roughly=True))
@@ -110,7 +119,12 @@ class Member:
 
 
 def members_of(
-    subject: Subject, tuning: Tuning, rules: Mapping[int, Rule], may_shield: bool, budget: Budget
+    subject: Subject,
+    tuning: Tuning,
+    rules: Mapping[int, Rule],
+    may_shield: bool,
+    budget: Budget,
+    work_memory: int,
 ) -> list[Member]:
     """A few typical calls, which share the weight of all, and a heavy one."""
     found = [rules[queryid] for queryid in subject.family if queryid in rules]
@@ -126,7 +140,7 @@ def members_of(
     # Samples give only the proportions among a query's calls.
     scale = (subject.query.calls or _calls(subject.cases)) / _calls(subject.cases)
     return [
-        Member(subject, tuning, case, weight * scale, ruled, shieldable, budget)
+        Member(subject, tuning, case, weight * scale, ruled, shieldable, budget, work_memory)
         for case, weight in weights
     ]
 
