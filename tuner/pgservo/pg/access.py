@@ -1,8 +1,9 @@
 """Reads what the connected role may do, and which extensions the server could load."""
 
+import re
 from contextlib import suppress
 
-from pgservo.pg import live
+from pgservo.assets import asset
 from pgservo.pg.connection import Connection, ServerError
 from pgservo.pg.system import missing_grants
 from pgservo.pg.tables import MAY_VACUUM
@@ -10,7 +11,6 @@ from pgservo.records.checkup import Access
 from pgservo.records.server import Server
 
 _EXTENSIONS = ["pg_stat_statements", "pgservo"]
-_FUNCTIONS = [*live.FUNCTIONS, "_put_rule", "drop_rule", "pause", "resume"]
 
 _USERS_TABLES = """
 FROM pg_catalog.pg_class AS c JOIN pg_catalog.pg_namespace AS n ON n.oid = c.relnamespace
@@ -33,7 +33,9 @@ FROM pg_catalog.pg_extension AS e, LATERAL (
     SELECT 'USAGE ON SCHEMA ' || e.extnamespace::regnamespace
     WHERE NOT has_schema_privilege(e.extnamespace, 'USAGE')
     UNION ALL
-    SELECT 'EXECUTE ON FUNCTION ' || string_agg('pgservo.' || proname, ', ' ORDER BY proname)
+    SELECT 'EXECUTE ON FUNCTION ' || string_agg(
+        'pgservo.' || proname || '(' || pg_catalog.oidvectortypes(proargtypes) || ')',
+        ', ' ORDER BY proname)
     FROM pg_catalog.pg_proc
     WHERE e.extname = 'pgservo' AND pronamespace = e.extnamespace AND proname = ANY (%s)
       AND NOT has_function_privilege(oid, 'EXECUTE')
@@ -54,7 +56,7 @@ def read_access(conn: Connection, server: Server) -> Access:
         " FROM pg_catalog.pg_available_extensions WHERE name = ANY (%s)",
         (_EXTENSIONS,),
     )
-    grants = conn.rows(_EXTENSION_GRANTS, (_FUNCTIONS, _EXTENSIONS))
+    grants = conn.rows(_EXTENSION_GRANTS, (_granted_functions(), _EXTENSIONS))
     return Access(
         role,
         database,
@@ -67,6 +69,12 @@ def read_access(conn: Connection, server: Server) -> Access:
         {name: tuple(what) for name, what in grants},
         _library_version(conn, server),
     )
+
+
+def _granted_functions() -> list[str]:
+    """The extension's functions that the role needs, from the script that grants them."""
+    script = asset("configs/grants.sql").read_text("utf-8")
+    return re.findall(r"'(\w+)'", script.partition("proname IN (")[2].partition(")")[0])
 
 
 def _library_version(conn: Connection, server: Server) -> str | None:
