@@ -3,8 +3,9 @@
  * rules.c
  *	  This backend's copy of the rules and exclusions.
  *
- * The tables are read inside applications' statements, so reading them must
- * not wait, fail, or take part in the application's transaction.
+ * They are read inside applications' statements, so reading them must not
+ * wait, fail, or take part in the application's transaction.  storage.c writes
+ * them.  Until a database's extension is updated to 1.2, they are in tables.
  *
  *-------------------------------------------------------------------------
  */
@@ -22,8 +23,10 @@
 #include "commands/extension.h"
 #include "commands/trigger.h"
 #include "common/hashfn.h"
+#include "common/int.h"
 #include "miscadmin.h"
 #include "rules.h"
+#include "storage.h"
 #include "storage/lmgr.h"
 #include "storage/sinval.h"
 #include "utils/array.h"
@@ -34,6 +37,8 @@
 #include "utils/plancache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
+#include "utils/timestamp.h"
 
 /*
  * A change is announced as a relcache invalidation of a quiet catalog: every
@@ -43,29 +48,33 @@
 #define CHANGE_SIGNAL	ExtensionRelationId
 #define REPLAN_SIGNAL	InitPrivsRelationId
 
-/* The leading columns of the two tables. */
-enum
-{
-	RULE_QUERYID, RULE_SETTINGS, RULE_EXECUTE_SETTINGS, RULE_STATE, RULE_RELATIONS
+const Oid	servo_rule_columns[RULE_COLUMNS] = {
+	INT8OID, JSONBOID, JSONBOID, TEXTOID, REGCLASSARRAYOID,
+	TEXTOID, JSONBOID, TIMESTAMPTZOID, TEXTOID,
+	INT4OID, JSONBOID
 };
-static const Oid rule_columns[] = {INT8OID, JSONBOID, JSONBOID, TEXTOID, REGCLASSARRAYOID};
-static const Oid exclusion_columns[] = {TEXTOID, TEXTOID};
+const Oid	servo_exclusion_columns[EXCLUSION_COLUMNS] = {TEXTOID, TEXTOID};
 
 /* Most rules never match in a given backend, so they are parsed on demand. */
 typedef struct StoredRule
 {
+	int32		number;
 	char	   *state;
 	Jsonb	   *settings;
 	Jsonb	   *execute_settings;
 	ArrayType  *relations;
-	bool		changes_plan;
-	List	   *parsed;
+	Jsonb	   *envelope;
+	Jsonb	   *evidence;
+	TimestampTz changed_at;
 } StoredRule;
 
 typedef struct RuleEntry
 {
 	int64		queryid;
-	StoredRule *stored;
+	List	   *stored;
+	List	   *parsed;
+	bool		changes_plan;	/* does any of them? */
+	bool		outdated;		/* has this transaction changed them since? */
 	char		status;
 } RuleEntry;
 
@@ -102,6 +111,9 @@ static uint64 changes_loaded = 0;
 /* Might a plan have been made from a stale cache? */
 static bool used_stale = false;
 
+/* What this transaction must announce when it commits, if anything. */
+static Oid	pending_signal = InvalidOid;
+
 PG_FUNCTION_INFO_V1(pgservo_announce_change);
 
 static void
@@ -118,10 +130,18 @@ on_relcache_change(Datum arg, Oid relid)
 		servo_replan_for_rules();
 }
 
+/* This is how a session that is older than the extension hears of it. */
+static void
+on_extension_change(Datum arg, int cacheid, uint32 hashvalue)
+{
+	changes_announced++;
+}
+
 void
 servo_rules_init(void)
 {
 	CacheRegisterRelcacheCallback(on_relcache_change, (Datum) 0);
+	CacheRegisterSyscacheCallback(EXTENSIONOID, on_extension_change, (Datum) 0);
 }
 
 static bool
@@ -130,18 +150,21 @@ state_acts(const char *state)
 	return strcmp(state, "kept") == 0 || strcmp(state, "pinned") == 0;
 }
 
-static bool
-changes_plan(const char *state, Jsonb *settings)
+bool
+servo_row_changes_plan(const Datum *values, const bool *nulls)
 {
-	return state_acts(state) && JB_ROOT_COUNT(settings) > 0;
+	return !nulls[RULE_STATE] && !nulls[RULE_SETTINGS] &&
+		state_acts(TextDatumGetCString(values[RULE_STATE])) &&
+		(JB_ROOT_COUNT(DatumGetJsonbP(values[RULE_SETTINGS])) > 0 || !nulls[RULE_ENVELOPE]);
 }
 
-static bool
-has_columns(Relation table, const Oid *types, int count)
+/* Are these its leading columns? */
+bool
+servo_has_columns(Relation relation, const Oid *types, int count)
 {
-	TupleDesc	desc = RelationGetDescr(table);
+	TupleDesc	desc = RelationGetDescr(relation);
 
-	if (table->rd_rel->relkind != RELKIND_RELATION || desc->natts < count)
+	if (desc->natts < count)
 		return false;
 	for (int i = 0; i < count; i++)
 		if (TupleDescAttr(desc, i)->atttypid != types[i])
@@ -149,18 +172,26 @@ has_columns(Relation table, const Oid *types, int count)
 	return true;
 }
 
+/* The leading columns of a row.  The rest, up to RULE_COLUMNS, are null. */
+void
+servo_read_row(Relation table, HeapTuple row, int count, Datum *values, bool *nulls)
+{
+	memset(nulls, true, RULE_COLUMNS * sizeof(bool));
+	for (int i = 0; i < count; i++)
+		values[i] = heap_getattr(row, i + 1, RelationGetDescr(table), &nulls[i]);
+}
+
 static bool
 row_changes_plan(Relation table, HeapTuple row)
 {
-	bool		nulls[2];
-	Datum		settings = heap_getattr(row, RULE_SETTINGS + 1, RelationGetDescr(table), &nulls[0]);
-	Datum		state = heap_getattr(row, RULE_STATE + 1, RelationGetDescr(table), &nulls[1]);
+	Datum		values[RULE_COLUMNS];
+	bool		nulls[RULE_COLUMNS];
 
-	return !nulls[0] && !nulls[1] &&
-		changes_plan(TextDatumGetCString(state), DatumGetJsonbP(settings));
+	servo_read_row(table, row, RULE_NUMBER, values, nulls);
+	return servo_row_changes_plan(values, nulls);
 }
 
-/* Trigger on both tables.  Acts at commit, and reaches standbys. */
+/* Trigger on the tables of versions before 1.2.  Acts at commit, and reaches standbys. */
 Datum
 pgservo_announce_change(PG_FUNCTION_ARGS)
 {
@@ -171,12 +202,91 @@ pgservo_announce_change(PG_FUNCTION_ARGS)
 		elog(ERROR, "not called by the trigger manager");
 
 	if (TRIGGER_FIRED_FOR_ROW(trigger->tg_event) &&
-		has_columns(trigger->tg_relation, rule_columns, lengthof(rule_columns)))
+		servo_has_columns(trigger->tg_relation, servo_rule_columns, RULE_NUMBER))
 		replan = row_changes_plan(trigger->tg_relation, trigger->tg_trigtuple) ||
 			(TRIGGER_FIRED_BY_UPDATE(trigger->tg_event) &&
 			 row_changes_plan(trigger->tg_relation, trigger->tg_newtuple));
 	CacheInvalidateRelcacheByRelid(replan ? REPLAN_SIGNAL : CHANGE_SIGNAL);
 	return PointerGetDatum(NULL);
+}
+
+static void
+at_transaction_end(XactEvent event, void *arg)
+{
+	if (!OidIsValid(pending_signal))
+		return;
+	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
+		CacheInvalidateRelcacheByRelid(pending_signal);
+	else
+	{
+		/* Our copy may hold what has just been undone. */
+		on_relcache_change((Datum) 0, pending_signal);
+		pending_signal = InvalidOid;
+	}
+}
+
+static void
+at_subtransaction_end(SubXactEvent event, SubTransactionId subid, SubTransactionId parent, void *arg)
+{
+	if (event == SUBXACT_EVENT_ABORT_SUB && OidIsValid(pending_signal))
+		on_relcache_change((Datum) 0, pending_signal);
+}
+
+/*
+ * However many rules a transaction writes, other backends hear of it once, at
+ * its commit.  That also reaches standbys.
+ */
+static void
+announce_at_commit(bool replan)
+{
+	static bool registered = false;
+
+	if (!registered)
+	{
+		RegisterXactCallback(at_transaction_end, NULL);
+		RegisterSubXactCallback(at_subtransaction_end, NULL);
+		registered = true;
+	}
+	if (pending_signal != REPLAN_SIGNAL)
+		pending_signal = replan ? REPLAN_SIGNAL : CHANGE_SIGNAL;
+	if (replan)
+		ResetPlanCache();
+}
+
+static RuleEntry *
+entry_for(RuleCache *in, int64 queryid)
+{
+	RuleEntry  *entry;
+	bool		found;
+
+	if (in->rules == NULL)
+		in->rules = rulemap_create(in->context, 64, NULL);
+	entry = rulemap_insert(in->rules, queryid, &found);
+	if (!found)
+	{
+		entry->stored = entry->parsed = NIL;
+		entry->changes_plan = entry->outdated = false;
+	}
+	return entry;
+}
+
+/*
+ * This transaction is changing a rule.  Our copy is read again only if that
+ * query id is asked for, or writing many rules would take quadratic time.
+ */
+void
+servo_announce_rule(int64 queryid, bool replan)
+{
+	announce_at_commit(replan);
+	if (cache.context)
+		entry_for(&cache, queryid)->outdated = true;
+}
+
+void
+servo_announce_exclusions(void)
+{
+	announce_at_commit(true);
+	changes_announced++;
 }
 
 /* Have every backend of this node plan again, without WAL or a commit. */
@@ -196,7 +306,7 @@ has_plan_rule(PlannedStmt *stmt, void *context)
 {
 	RuleEntry  *entry = rulemap_lookup(cache.rules, stmt->queryId);
 
-	return entry && entry->stored->changes_plan;
+	return entry && entry->changes_plan;
 }
 
 /* Have this backend plan again where a rule can make a difference.  Cannot fail. */
@@ -208,8 +318,8 @@ servo_replan_for_rules(void)
 }
 
 /* Anyone who may create a schema could make a table of the same name. */
-static Oid
-find_table(const char *name)
+Oid
+servo_find_relation(const char *name)
 {
 	Oid			schema = get_namespace_oid("pgservo", true);
 	Oid			relid = OidIsValid(schema) ? get_relname_relid(name, schema) : InvalidOid;
@@ -221,6 +331,14 @@ find_table(const char *name)
 	return relid;
 }
 
+static Oid
+find_storage(const char *name, const char *before_1_2)
+{
+	Oid			relid = servo_find_relation(name);
+
+	return OidIsValid(relid) ? relid : servo_find_relation(before_1_2);
+}
+
 /*
  * Pass each row's leading columns to "take".  False if the table is locked.
  *
@@ -229,7 +347,7 @@ find_table(const char *name)
  * commit also announces a change.
  */
 static bool
-scan_table(Oid relid, const Oid *types, int count, RuleCache *into,
+scan_table(Oid relid, const Oid *types, int count, int count_before_1_2, RuleCache *into,
 		   void (*take) (RuleCache *, Datum *, bool *))
 {
 	Relation	table;
@@ -240,7 +358,10 @@ scan_table(Oid relid, const Oid *types, int count, RuleCache *into,
 		return false;
 
 	table = try_table_open(relid, NoLock);
-	if (table && has_columns(table, types, count))
+	if (table && table->rd_rel->relkind == RELKIND_RELATION)
+		count = count_before_1_2;
+	if (table && RELKIND_HAS_TABLE_AM(table->rd_rel->relkind) &&
+		servo_has_columns(table, types, count))
 	{
 		SysScanDesc scan = systable_beginscan(table, InvalidOid, false,
 											  SnapshotSelf, 0, NULL);
@@ -248,12 +369,10 @@ scan_table(Oid relid, const Oid *types, int count, RuleCache *into,
 
 		while ((tuple = systable_getnext(scan)) != NULL)
 		{
-			Datum		values[lengthof(rule_columns)];
-			bool		nulls[lengthof(rule_columns)];
+			Datum		values[RULE_COLUMNS];
+			bool		nulls[RULE_COLUMNS];
 
-			for (int i = 0; i < count; i++)
-				values[i] = heap_getattr(tuple, i + 1, RelationGetDescr(table),
-										 &nulls[i]);
+			servo_read_row(table, tuple, count, values, nulls);
 			take(into, values, nulls);
 		}
 		systable_endscan(scan);
@@ -268,7 +387,7 @@ static void
 take_rule(RuleCache *into, Datum *values, bool *nulls)
 {
 	StoredRule *stored;
-	bool		found;
+	RuleEntry  *entry;
 
 	if (nulls[RULE_QUERYID] || nulls[RULE_SETTINGS] || nulls[RULE_EXECUTE_SETTINGS] ||
 		nulls[RULE_STATE])
@@ -278,14 +397,20 @@ take_rule(RuleCache *into, Datum *values, bool *nulls)
 	stored->settings = DatumGetJsonbPCopy(values[RULE_SETTINGS]);
 	stored->execute_settings = DatumGetJsonbPCopy(values[RULE_EXECUTE_SETTINGS]);
 	stored->state = TextDatumGetCString(values[RULE_STATE]);
-	stored->changes_plan = changes_plan(stored->state, stored->settings);
+	stored->number = nulls[RULE_NUMBER] ? 1 : DatumGetInt32(values[RULE_NUMBER]);
 	if (!nulls[RULE_RELATIONS])
 		stored->relations = DatumGetArrayTypePCopy(values[RULE_RELATIONS]);
+	if (!nulls[RULE_ENVELOPE])
+		stored->envelope = DatumGetJsonbPCopy(values[RULE_ENVELOPE]);
+	if (!nulls[RULE_EVIDENCE] && state_acts(stored->state))
+		stored->evidence = DatumGetJsonbPCopy(values[RULE_EVIDENCE]);
+	if (!nulls[RULE_CHANGED_AT])
+		stored->changed_at = DatumGetTimestampTz(values[RULE_CHANGED_AT]);
 
-	if (into->rules == NULL)
-		into->rules = rulemap_create(into->context, 64, NULL);
-	rulemap_insert(into->rules, DatumGetInt64(values[RULE_QUERYID]), &found)->stored = stored;
-	into->changes_plans |= stored->changes_plan;
+	entry = entry_for(into, DatumGetInt64(values[RULE_QUERYID]));
+	entry->stored = lappend(entry->stored, stored);
+	entry->changes_plan |= servo_row_changes_plan(values, nulls);
+	into->changes_plans |= entry->changes_plan;
 }
 
 static void
@@ -316,14 +441,13 @@ reload(void)
 	fresh.context = AllocSetContextCreate(CurrentMemoryContext, "pgservo rules",
 										  ALLOCSET_START_SMALL_SIZES);
 	caller = MemoryContextSwitchTo(fresh.context);
-	table = find_table("rule");
+	table = find_storage(SERVO_RULE_STORAGE, "rule");
 	fresh.installed = OidIsValid(table);
 	if (fresh.installed)
 		rule_table = table;
-	loaded = scan_table(table, rule_columns, lengthof(rule_columns),
-						&fresh, take_rule) &&
-		scan_table(find_table("exclusion"), exclusion_columns,
-				   lengthof(exclusion_columns), &fresh, take_exclusion);
+	loaded = scan_table(table, servo_rule_columns, RULE_COLUMNS, RULE_NUMBER, &fresh, take_rule) &&
+		scan_table(find_storage(SERVO_EXCLUSION_STORAGE, "exclusion"), servo_exclusion_columns,
+				   EXCLUSION_COLUMNS, EXCLUSION_COLUMNS, &fresh, take_exclusion);
 	MemoryContextSwitchTo(caller);
 
 	if (!loaded)
@@ -356,14 +480,14 @@ refresh(void)
 	used_stale = false;
 }
 
-static List *
+static ServoRule *
 parse_rule(const StoredRule *stored)
 {
-	MemoryContext caller = MemoryContextSwitchTo(cache.context);
 	ServoRule  *rule = palloc0_object(ServoRule);
-	List	   *rules = list_make1(rule);
 
-	rule->number = 1;
+	rule->number = stored->number;
+	rule->changed_at = stored->changed_at;
+	rule->evidence = stored->evidence;
 	rule->state = stored->state;
 	rule->pinned = strcmp(rule->state, "pinned") == 0;
 	rule->acts = state_acts(rule->state);
@@ -371,6 +495,11 @@ parse_rule(const StoredRule *stored)
 		!servo_parse_settings(&stored->settings->root, SERVO_STAGE_PLAN, &rule->plan) &&
 		!servo_parse_settings(&stored->execute_settings->root, SERVO_STAGE_EXECUTE,
 							  &rule->execute);
+	if (stored->envelope && servo_parse_envelope(stored->envelope, &rule->envelope))
+	{
+		rule->valid = false;
+		rule->envelope = NULL;
+	}
 
 	rule->nrelations = -1;
 	if (stored->relations && array_contains_nulls(stored->relations))
@@ -383,7 +512,10 @@ parse_rule(const StoredRule *stored)
 	}
 
 	rule->plan_version = servo_hash_settings(&rule->plan);
+	if (rule->envelope)
+		rule->plan_version = hash_combine(rule->plan_version, servo_hash_envelope(rule->envelope)) | 1;
 	rule->version = hash_combine(rule->plan_version, servo_hash_settings(&rule->execute));
+	rule->version = hash_combine(rule->version, rule->number);
 	for (int i = 0; i < rule->nrelations; i++)
 		rule->version = hash_combine(rule->version, rule->relations[i]);
 	rule->version = hash_combine(rule->version, string_hash(rule->state, NAMEDATALEN)) | 1;
@@ -391,7 +523,37 @@ parse_rule(const StoredRule *stored)
 	/* Retiring a rule that was on trial must end the trial. */
 	if (!rule->acts && strcmp(rule->state, "trial") != 0)
 		rule->version = 0;
+	return rule;
+}
 
+static int
+precedence(const ServoRule *rule)
+{
+	int			by_state = rule->pinned ? 0 : rule->acts ? 1 : rule->version != 0 ? 2 : 3;
+
+	return 2 * by_state + (rule->nrelations < 0);
+}
+
+static int
+compare_rules(const ListCell *a, const ListCell *b)
+{
+	const ServoRule *one = lfirst(a);
+	const ServoRule *other = lfirst(b);
+
+	if (precedence(one) != precedence(other))
+		return precedence(one) - precedence(other);
+	return pg_cmp_s32(one->number, other->number);
+}
+
+static pg_noinline List *
+parse_rules(List *stored_rules)
+{
+	MemoryContext caller = MemoryContextSwitchTo(cache.context);
+	List	   *rules = NIL;
+
+	foreach_ptr(StoredRule, stored, stored_rules)
+		rules = lappend(rules, parse_rule(stored));
+	list_sort(rules, compare_rules);
 	MemoryContextSwitchTo(caller);
 	return rules;
 }
@@ -408,12 +570,18 @@ servo_find_rules(int64 queryid)
 
 	if (unlikely(changes_loaded != changes_announced))
 		refresh();
-	if (cache.rules == NULL || (entry = rulemap_lookup(cache.rules, queryid)) == NULL)
-		return NULL;
+	entry = cache.rules ? rulemap_lookup(cache.rules, queryid) : NULL;
+	if (unlikely(entry && entry->outdated))
+	{
+		refresh();
+		entry = cache.rules ? rulemap_lookup(cache.rules, queryid) : NULL;
+	}
+	if (entry == NULL)
+		return NIL;
 
-	if (entry->stored->parsed == NULL)
-		entry->stored->parsed = parse_rule(entry->stored);
-	return entry->stored->parsed;
+	if (entry->parsed == NIL)
+		entry->parsed = parse_rules(entry->stored);
+	return entry->parsed;
 }
 
 static bool

@@ -36,6 +36,9 @@ SELECT pgservo._set_exclusions('{}', '{}'), pgservo.pause(), pgservo.resume();
 SET SESSION AUTHORIZATION regress_pgservo_plain;
 :probe;
 SELECT pgservo.set_rule(1, '{}');
+SELECT pgservo._write_rule(1, '{}', '{}', NULL, 'pinned', NULL, NULL, NULL, NULL);
+SELECT pgservo._delete_rule(id(:'probe'), NULL);
+DELETE FROM pgservo.rule;
 SELECT * FROM pgservo._samples();
 
 SET SESSION AUTHORIZATION regress_pgservo_tuner;

@@ -53,4 +53,4 @@ FROM pgservo.rules WHERE state = 'kept';
 UPDATE pgservo.rule SET settings = '7', state = 'kept' WHERE state = 'stale';
 SELECT verdict(:'probe');
 
-TRUNCATE pgservo.rule;
+DELETE FROM pgservo.rule;

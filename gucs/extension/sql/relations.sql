@@ -31,8 +31,10 @@ SELECT pin('SELECT * FROM items()');
 
 -- A view, its tables, or both.
 CREATE VIEW shown AS SELECT id FROM item;
-SELECT listed, pgservo.set_rule(id('TABLE shown'), '{}', '{}', listed::regclass[]), verdict('TABLE shown')
+SELECT listed, pgservo.drop_rule(id('TABLE shown')),
+       pgservo.set_rule(id('TABLE shown'), '{}', '{}', listed::regclass[]), verdict('TABLE shown')
 FROM unnest(ARRAY['{shown}', '{item}', '{shown,item,shown}', '{}', '{shown,item,pg_class}']) listed;
+DELETE FROM pgservo.rule;
 SELECT pin('UPDATE shown SET id = 0');
 SELECT pin('TABLE shown');
 CREATE OR REPLACE VIEW shown AS SELECT id FROM "Other Side".item;
@@ -74,4 +76,4 @@ SELECT verdict('TABLE guarded');
 
 DROP OWNED BY regress_pgservo_tenant;
 DROP ROLE regress_pgservo_tenant;
-TRUNCATE pgservo.rule;
+DELETE FROM pgservo.rule;

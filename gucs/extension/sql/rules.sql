@@ -127,5 +127,5 @@ DROP EXTENSION pgservo;
 ROLLBACK;
 :probe;
 
-TRUNCATE pgservo.rule;
+DELETE FROM pgservo.rule;
 :probe;

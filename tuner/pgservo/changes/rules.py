@@ -1,8 +1,8 @@
 """Changes to per-query rules: journalled first, made, then read back."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from pgservo.decide import attempts
 from pgservo.decide.rule_states import may_become
@@ -12,11 +12,13 @@ from pgservo.pg import rules
 from pgservo.pg.connection import Connection
 from pgservo.records.change import Change, Status
 from pgservo.records.daemon import Proposal
-from pgservo.records.rule import Rule
+from pgservo.records.rule import Rule, RuleState, envelope_to_json
 from pgservo.records.server import Place
 from pgservo.store import journal
 from pgservo.store.shelves import Shelf
 from pgservo.store.state import State
+
+T = TypeVar("T")
 
 
 class RuleChanges:
@@ -32,45 +34,36 @@ class RuleChanges:
         self._state = state
 
     def check(self, rule: Rule) -> Rule | None:
-        """The rule that this one would replace. Raises UnsafeError if it may not."""
-        before = rules.read(self._conn, rule.queryid)
-        if not may_become(before.state if before else None, rule.state):
-            has = f"a {before.state} rule" if before else "no rule"
-            raise UnsafeError(
-                f"Query {rule.queryid} has {has}, which pgservo does not change to {rule.state}.",
-                f"Take it back first with: pgservo revert {rule.queryid}" if before else "",
-            )
-        return before
+        """The rule that this one would replace. Raises UnsafeError if it may not be written."""
+        return _predecessor(rule, rules.read_query(self._conn, rule.queryid))
 
-    def put(self, rule: Rule, confirm: Callable[[], str | None] = lambda: None) -> None:
-        """Writes a rule. If `confirm` then names a problem, the earlier state is put back."""
-        self._put(self.check(rule), rule, confirm, partial(rules.write, self._conn, rule.queryid))
+    def put(self, rule: Rule, confirm: Callable[[], str | None] = lambda: None) -> Rule:
+        """Writes a rule over the one that it `replaces`, and returns it as stored.
+
+        If `confirm` then names a problem, the earlier state is put back.
+        """
+        return self._put(rule, rules.read_query(self._conn, rule.queryid), confirm)
 
     def replace(self, earlier: Rule | None, rule: Rule, confirm: Callable[[], str | None]) -> bool:
-        """As `put`, unless the query's rule is no longer `earlier`: someone else had their say."""
-        if rules.read(self._conn, rule.queryid) != earlier:
+        """As `put`, but over `earlier`. False if that has changed: someone else had their say."""
+        stored = rules.read_query(self._conn, rule.queryid)
+        found = next(filter((earlier or rule).replaces, stored), None)
+        if found != earlier or _pinned_over(rule, [r for r in stored if r is not found]):
             return False
-        self._put(
-            self.check(rule), rule, confirm, partial(rules.swap, self._conn, rule.queryid, earlier)
-        )
+        self._put(replace(rule, number=(found or rule).number), stored, confirm)
         return True
 
-    def _put(
-        self,
-        before: Rule | None,
-        rule: Rule,
-        confirm: Callable[[], str | None],
-        write: Callable[[Rule], None],
-    ) -> None:
-        summary = f"{rule.state}: {describe(rule.all_settings)}"
-        change = Change(
-            self._place, "rule", str(rule.queryid), summary, rule.reason, _json(before), _json(rule)
-        )
+    def _put(self, rule: Rule, stored: Sequence[Rule], confirm: Callable[[], str | None]) -> Rule:
+        before = _predecessor(rule, stored)
+        # The journal needs its number beforehand.
+        unused = max((each.number for each in stored), default=0) + 1
+        rule = replace(rule, number=(before or rule).number or unused)
+        change = self._change(before, rule)
 
-        def act() -> None:
-            write(rule)
-            ours = rules.read(self._conn, rule.queryid)
-            if not self._holds(change):
+        def act() -> Rule:
+            rules.swap(self._conn, rule.queryid, before, rule)
+            ours = rules.read(self._conn, *rule.key)
+            if ours is None or not _made(change, ours):
                 raise Error(f"Someone else changed the rule for query {rule.queryid} meanwhile.")
             try:
                 problem = confirm()
@@ -81,57 +74,99 @@ class RuleChanges:
             if problem:
                 rules.swap(self._conn, rule.queryid, ours, before)
                 raise Error(f"The rule for query {rule.queryid} was taken back: {problem}")
+            return ours
 
-        self._journalled(change, act)
+        return self._journalled([change], act)
 
     def revert(self, rule: Rule, reason: str) -> None:
-        """Stops a rule. Its row stays, so that the reason can be seen and it is not tried anew."""
-        self.put(attempts.reverted_by_hand(rule, reason))
-        self.withdraw_approvals(rule.queryid)
+        self.revert_all([rule], reason)
 
-    def withdraw_approvals(self, queryid: int | None = None) -> None:
-        """Of one query, or of all."""
+    def revert_all(self, stored: Sequence[Rule], reason: str) -> None:
+        """Stops these rules in one transaction.
+
+        Their rows stay, so that the reason can be seen and they are not tried anew.
+        """
+        reverted = [attempts.reverted_by_hand(rule, reason) for rule in stored]
+        changes = list(map(self._change, stored, reverted))
+        self._journalled(changes, lambda: rules.retire(self._conn, reverted))
+        self.withdraw_approvals({rule.queryid for rule in stored})
+
+    def withdraw_approvals(self, queryids: Collection[int] | None = None) -> None:
+        """Of these queries, or of all."""
         if self._state:
             shelf = Shelf(self._state, self._place, "approval", Proposal)
-            for name in shelf.all() if queryid is None else [queryid]:
-                shelf.remove(name)
-
-    def set_paused(self, pause: bool, reason: str) -> None:
-        summary = "paused" if pause else "resumed"
-        before = rules.paused(self._conn)
-        change = Change(self._place, "pause", self._place.node, summary, reason, before, pause)
-        self._journalled(change, lambda: rules.set_paused(self._conn, pause))
+            names = None if queryids is None else set(map(str, queryids))
+            for name in shelf.all():
+                if names is None or name in names:
+                    shelf.remove(name)
 
     def reconcile(self) -> None:
         """Settles, from what the server holds, changes that were cut short."""
         if self._state is None:
             return
-        for kind in ("rule", "pause"):
-            for change in journal.unsettled(self._state, self._place, kind):
-                status: Status = "done" if self._holds(change) else "failed"
-                detail = "interrupted, and read from the server later"
-                journal.settle(self._state, change.id, status, detail)
+        made = {
+            change.id: rules.paused(self._conn) == change.after
+            for change in journal.unsettled(self._state, self._place, "pause")
+        }
+        if unsettled := journal.unsettled(self._state, self._place, "rule"):
+            stored = {rule.key: rule for rule in rules.read_all(self._conn)}
+            for change in unsettled:
+                found = stored.get((int(change.target), change.after.get("number", 1)))
+                made[change.id] = found is not None and _made(change, found)
+        detail = "interrupted, and read from the server later"
+        self._settle({number: "done" if ok else "failed" for number, ok in made.items()}, detail)
 
-    def _holds(self, change: Change) -> bool:
-        if change.kind == "pause":
-            return bool(rules.paused(self._conn) == change.after)
-        found = _json(rules.read(self._conn, int(change.target)))
-        fields = ("state", "settings", "execute_settings")
-        return found is not None and all(found[name] == change.after[name] for name in fields)
+    def _change(self, before: Rule | None, rule: Rule) -> Change:
+        summary = f"{rule.state}: {describe(rule.all_settings)}"
+        return Change(
+            self._place, "rule", str(rule.queryid), summary, rule.reason, _json(before), _json(rule)
+        )
 
-    def _journalled(self, change: Change, act: Callable[[], None]) -> None:
+    def _journalled(self, changes: Sequence[Change], act: Callable[[], T]) -> T:
         if self._state is None:
-            act()
-            return
-        number = journal.intend(self._state, change)
+            return act()
+        with self._state.transaction():
+            numbers = [journal.intend(self._state, change) for change in changes]
         try:
-            act()
+            result = act()
         except NoConnectionError:
             raise  # It may have been made or not; `reconcile` finds out.
         except Error as error:
-            journal.settle(self._state, number, "failed", error.cause)
+            self._settle(dict.fromkeys(numbers, "failed"), error.cause)
             raise
-        journal.settle(self._state, number, "done")
+        self._settle(dict.fromkeys(numbers, "done"))
+        return result
+
+    def _settle(self, statuses: Mapping[int, Status], detail: str = "") -> None:
+        if self._state and statuses:
+            with self._state.transaction():
+                for number, status in statuses.items():
+                    journal.settle(self._state, number, status, detail)
+
+
+def _predecessor(rule: Rule, stored: Sequence[Rule]) -> Rule | None:
+    before = next(filter(rule.replaces, stored), None)
+    obstacle = _pinned_over(rule, stored) or before
+    if not may_become(obstacle.state if obstacle else None, rule.state):
+        has = f"a {obstacle.state} rule" if obstacle else "no rule"
+        raise UnsafeError(
+            f"Query {rule.queryid} has {has}, which pgservo does not change to {rule.state}.",
+            f"Take it back first with: pgservo revert {rule.queryid}" if obstacle else "",
+        )
+    return before
+
+
+def _pinned_over(rule: Rule, stored: Sequence[Rule]) -> Rule | None:
+    """A person's rule that would always act in this one's place."""
+    if rule.state not in (RuleState.TRIAL, RuleState.KEPT):
+        return None
+    pinned = (each for each in stored if each.state is RuleState.PINNED)
+    return next((p for p in pinned if p.relations is None or p.same_relations(rule)), None)
+
+
+def _made(change: Change, found: Rule) -> bool:
+    wanted = [change.after[name] for name in ("state", "settings", "execute_settings")]
+    return wanted == [found.state, found.settings, found.execute_settings]
 
 
 def _json(rule: Rule | None) -> dict[str, Any] | None:
@@ -144,4 +179,6 @@ def _json(rule: Rule | None) -> dict[str, Any] | None:
         "relations": rule.relations,
         "reason": rule.reason,
         "evidence": dict(rule.evidence),
+        "number": rule.number,
+        "envelope": envelope_to_json(rule.envelope),
     }

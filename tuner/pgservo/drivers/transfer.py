@@ -71,8 +71,6 @@ def plan_import(target: Target, document: RulesFile, warn: Warn) -> list[Import]
     with connect(target) as conn, Replayer(target) as replayer:
         server = capabilities.inspect(conn)
         rules.require_writable(conn, server)
-        if warning := rules.publication_warning(conn):
-            warn(f"Warning: {warning}")
         changes = RuleChanges(conn, server.place, None)
         for entry in document.rules:
             try:

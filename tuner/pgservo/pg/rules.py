@@ -1,25 +1,33 @@
-"""The rules table and the pause switch, through the extension's SQL interface."""
+"""The stored rules and the pause switch, through the extension's SQL interface."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from pgservo.errors import Error, UnsafeError
-from pgservo.pg.connection import Connection
-from pgservo.records.rule import Rule, RuleState
+from pgservo.pg.connection import Connection, ServerError
+from pgservo.records.rule import Envelope, Rule, RuleState, envelope_from_json, envelope_to_json
 from pgservo.records.server import Server
 
-_API_VERSION = 1
+_API_VERSION = 2
 
+# Until the extension is updated, the view lacks two columns, and the names fall to the defaults.
 _SELECT = """
-SELECT queryid, state::text, settings, execute_settings,
-       CASE WHEN relations IS NOT NULL THEN ARRAY(
-           SELECT (pg_catalog.pg_identify_object('pg_catalog.pg_class'::regclass, r, 0)).identity
-           FROM pg_catalog.unnest(relations) AS r ORDER BY 1) END,
-       reason, evidence, changed_at, last_matched
-FROM pgservo.rules
+SELECT stored.* FROM (SELECT 1, NULL::jsonb) AS defaults (number, envelope), LATERAL (
+    SELECT queryid, state::text, settings, execute_settings,
+           CASE WHEN relations IS NOT NULL THEN ARRAY(
+               SELECT identity FROM pg_catalog.unnest(relations) AS r,
+                   pg_catalog.pg_identify_object('pg_catalog.pg_class'::regclass, r, 0)
+               ORDER BY 1) END,
+           reason, evidence, changed_at, last_matched, number, envelope
+    FROM pgservo.rules
+) AS stored
 """
+
+# Taking a rule back must not wait for a synchronous standby that is down.
+_WRITING = {"synchronous_commit": "local", "lock_timeout": "10s"}
+_SERIALIZATION_FAILURE = "40001"
 
 
 def why_no_rules(server: Server) -> Error | None:
@@ -38,8 +46,13 @@ def why_no_rules(server: Server) -> Error | None:
     return None
 
 
-def require(conn: Connection, server: Server, *functions: str, reading: bool = True) -> None:
-    """Fails, with the fix, unless the named functions can be called, and the rules read."""
+def require(
+    conn: Connection, server: Server, *functions: str, reading: bool = True, updated: bool = True
+) -> None:
+    """Fails, with the fix, unless the named functions can be called, and the rules read.
+
+    Pausing, listing and reverting also work on an extension that is not `updated` yet.
+    """
     if error := why_no_rules(server):
         raise error
     grants = conn.rows(
@@ -65,15 +78,26 @@ def require(conn: Connection, server: Server, *functions: str, reading: bool = T
             f'Role "{server.user}" lacks a privilege on the pgservo extension.',
             "As a superuser, run: " + " ".join(grant for (grant,) in grants),
         )
-    if (version := conn.value("SELECT pgservo._api_version()")) != _API_VERSION:
+    version = _api_version(conn)
+    if version > _API_VERSION:
         raise Error(
             f"The server's extension speaks interface {version}, and this pgservo {_API_VERSION}.",
-            "Install the same release of both, and run: ALTER EXTENSION pgservo UPDATE;",
+            "Install the same release of both.",
+        )
+    if version < _API_VERSION and updated and reading:
+        raise Error(
+            f'The extension in database "{server.place.database}" is older than this pgservo.',
+            "Install this release's extension and restart the server. Then, as a superuser, run: "
+            "ALTER EXTENSION pgservo UPDATE;",
         )
 
 
-def require_writable(conn: Connection, server: Server) -> None:
-    require(conn, server, "_put_rule", "drop_rule")
+def _api_version(conn: Connection) -> int:
+    return int(conn.value("SELECT pgservo._api_version()"))
+
+
+def require_writable(conn: Connection, server: Server, updated: bool = True) -> None:
+    require(conn, server, "_put_rule", "drop_rule", updated=updated)
     if server.standby:
         raise UnsafeError(
             "This server is a standby, where rules cannot be changed.",
@@ -83,25 +107,47 @@ def require_writable(conn: Connection, server: Server) -> None:
 
 
 def read_all(conn: Connection) -> list[Rule]:
-    return [_rule(*row) for row in conn.rows(f"{_SELECT} ORDER BY changed_at, queryid")]
+    return [_rule(*row) for row in conn.rows(f"{_SELECT} ORDER BY changed_at, queryid, number")]
 
 
-def read(conn: Connection, queryid: int) -> Rule | None:
-    rows = conn.rows(f"{_SELECT} WHERE queryid = %s", (queryid,))
-    return _rule(*rows[0]) if rows else None
+def read_query(conn: Connection, queryid: int) -> list[Rule]:
+    """One query id's rules, by number."""
+    rows = conn.rows(f"{_SELECT} WHERE queryid = %s ORDER BY number", (queryid,))
+    return [_rule(*row) for row in rows]
 
 
-def write(conn: Connection, queryid: int, rule: Rule | None) -> None:
-    """Replaces the query's rule, or with None removes it."""
+def read(conn: Connection, queryid: int, number: int = 0) -> Rule | None:
+    """The rule with that number; with 0, the query's first."""
+    return next((r for r in read_query(conn, queryid) if number in (0, r.number)), None)
+
+
+def suspensions(conn: Connection) -> dict[tuple[int, int], str]:
+    """Why this node has suspended a rule, by its key. Empty for a role that may not know."""
+    readable = conn.value(
+        "SELECT pg_catalog.has_table_privilege(to_regclass('pgservo.stat_rules'), 'SELECT') AND"
+        " pg_catalog.has_function_privilege(to_regproc('pgservo._stat_rules'), 'EXECUTE')"
+    )
+    if not readable:
+        return {}
+    rows = conn.rows(
+        "SELECT queryid, number, suspended FROM pgservo.stat_rules WHERE suspended IS NOT NULL"
+    )
+    return {(queryid, number): why for queryid, number, why in rows}
+
+
+def write(conn: Connection, queryid: int, rule: Rule | None) -> int:
+    """Writes a rule over the one that it `replaces`, and returns its number.
+
+    With None it removes every rule of the query, and returns 0.
+    """
     with conn.transaction():
-        # Taking a rule back must not wait for a synchronous standby that is down.
-        conn.set_local({"synchronous_commit": "local", "lock_timeout": "10s"})
+        conn.set_local(_WRITING)
         if rule is None:
             conn.rows("SELECT pgservo.drop_rule(%s::bigint)", (queryid,))
-            return
-        conn.rows(
-            "SELECT pgservo._put_rule(%s::bigint, %s::jsonb, %s::jsonb, %s::oid[]::regclass[],"
-            " %s, %s, %s::jsonb)",
+            return 0
+        number = conn.value(
+            "SELECT pgservo._write_rule(%s::bigint, %s::jsonb, %s::jsonb, %s::oid[]::regclass[],"
+            " %s, %s, %s::jsonb, %s::integer, %s::jsonb)",
             (
                 queryid,
                 json.dumps(dict(rule.settings)),
@@ -110,7 +156,39 @@ def write(conn: Connection, queryid: int, rule: Rule | None) -> None:
                 rule.state.value,
                 rule.reason,
                 json.dumps(dict(rule.evidence)),
+                rule.number or None,
+                None if rule.envelope is None else json.dumps(envelope_to_json(rule.envelope)),
             ),
+        )
+        return int(number)
+
+
+def retire(conn: Connection, retired: Sequence[Rule]) -> None:
+    """Gives stored rules a new state, reason and evidence, all in one statement."""
+    given = [
+        {
+            "queryid": rule.queryid,
+            "number": rule.number,
+            "state": rule.state.value,
+            "reason": rule.reason,
+            "evidence": dict(rule.evidence),
+        }
+        for rule in retired
+    ]
+    columns = "queryid, settings, execute_settings, relations, new.state, new.reason, new.evidence"
+    with conn.transaction():
+        # After a bulk load the planner knows of no rows, and would join them in quadratic time.
+        conn.set_local(_WRITING | {"enable_nestloop": "off"})
+        call, key = (
+            (f"_write_rule({columns}, number, envelope)", "queryid, number")
+            if _api_version(conn) == _API_VERSION
+            else (f"_put_rule({columns})", "queryid")
+        )
+        conn.rows(
+            f"SELECT count(pgservo.{call}) FROM pg_catalog.jsonb_to_recordset(%s::jsonb)"
+            " AS new (queryid bigint, number integer, state text, reason text, evidence jsonb)"
+            f" JOIN pgservo.rules USING ({key})",
+            (json.dumps(given),),
         )
 
 
@@ -142,7 +220,7 @@ def check_settings(
 
 
 def as_written(conn: Connection, rule: Rule) -> Rule:
-    """The rule as the table would hold it. Raises ServerError if the server would refuse it."""
+    """The rule as the server would hold it. Raises ServerError if the server would refuse it."""
     settings, execute = (
         {name.lower(): value for name, value in each.items()}
         for each in (rule.settings, rule.execute_settings)
@@ -158,12 +236,26 @@ def as_written(conn: Connection, rule: Rule) -> Rule:
 
 
 def swap(conn: Connection, queryid: int, earlier: Rule | None, rule: Rule | None) -> None:
-    """Writes only over `earlier`. The isolation level catches a concurrent writer."""
-    with conn.transaction():
-        conn.rows("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-        if read(conn, queryid) != earlier:
-            raise Error(f"Someone else changed the rule for query {queryid} meanwhile.")
-        write(conn, queryid, rule)
+    """Writes only over `earlier`, or with None only where it replaces nothing.
+
+    With no `rule` it removes `earlier`. The isolation level catches a concurrent writer.
+    """
+    changed = Error(f"Someone else changed the rule for query {queryid} meanwhile.")
+    if not (slot := earlier or rule):
+        return
+    try:
+        with conn.transaction():
+            conn.rows("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            found = next(filter(slot.replaces, read_query(conn, queryid)), None)
+            if found != earlier:
+                raise changed
+            if rule:
+                write(conn, queryid, replace(rule, number=(found or rule).number))
+            elif found:
+                conn.set_local(_WRITING)
+                conn.rows("SELECT pgservo._delete_rule(%s::bigint, %s::integer)", found.key)
+    except ServerError as error:
+        raise changed if error.sqlstate == _SERIALIZATION_FAILURE else error from None
 
 
 def paused(conn: Connection) -> bool:
@@ -179,30 +271,23 @@ def set_paused(conn: Connection, pause: bool) -> None:
 
 
 def publication_warning(conn: Connection) -> str | None:
-    """A warning for before the first rule, which a publication would send to its subscribers."""
-    names = conn.value(
-        "SELECT string_agg(quote_ident(pubname), ', ') FROM pg_catalog.pg_publication"
-        " WHERE puballtables AND NOT EXISTS (SELECT FROM pgservo.rules)"
-    )
-    if not names:
-        return None
-    return (
-        f"Publication {names} is FOR ALL TABLES, which includes the rules table. A subscriber "
-        "without the pgservo extension stops at the first rule: create the extension there first."
-    )
+    return None
 
 
 def _rule(
     queryid: int,
     state: str,
-    settings: Mapping[str, Any],
-    execute_settings: Mapping[str, Any],
+    settings: Any,
+    execute_settings: Any,
     relations: list[str | None] | None,
     reason: str | None,
-    evidence: Mapping[str, Any] | None,
+    evidence: Any,
     changed_at: Any,
     last_matched: Any,
+    number: int,
+    envelope: Any,
 ) -> Rule:
+    """A row that was written by hand can hold any JSON, and must still be listed and reverted."""
     return Rule(
         queryid,
         RuleState(state),
@@ -211,10 +296,21 @@ def _rule(
         # A relation that has been dropped has no name.
         None if relations is None else tuple(filter(None, relations)),
         reason or "",
-        evidence or {},
-        *(at and at.isoformat(timespec="seconds") for at in (changed_at, last_matched)),
+        evidence if isinstance(evidence, dict) else {},
+        changed_at and changed_at.isoformat(timespec="seconds"),
+        last_matched and last_matched.isoformat(timespec="seconds"),
+        number,
+        _as_envelope(envelope),
     )
 
 
-def _as_text(settings: Mapping[str, Any]) -> dict[str, str]:
-    return {name: v if isinstance(v, str) else json.dumps(v) for name, v in settings.items()}
+def _as_text(settings: Any) -> dict[str, str]:
+    items = settings.items() if isinstance(settings, dict) else ()
+    return {name: v if isinstance(v, str) else json.dumps(v) for name, v in items}
+
+
+def _as_envelope(regions: Any) -> Envelope | None:
+    try:
+        return envelope_from_json(regions)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return ()

@@ -63,7 +63,7 @@ class Rule:
     """From a sweep: `name`, `speedup`, `interval`, `baseline_ms`, `candidate_ms` and `shape`."""
     changed_at: str | None = field(default=None, compare=False)
     last_matched: str | None = field(default=None, compare=False)
-    number: int = 0
+    number: int = field(default=0, compare=False)
     """Tells the rules of one query id apart. 0 until the rule is stored."""
     envelope: Envelope | None = None
     """The rule acts where any one region holds; None means everywhere."""
@@ -83,3 +83,14 @@ class Rule:
     @property
     def in_force(self) -> bool:
         return self.state in (RuleState.KEPT, RuleState.PINNED)
+
+    def same_relations(self, other: "Rule") -> bool:
+        if self.relations is None or other.relations is None:
+            return self.relations == other.relations
+        return set(self.relations) == set(other.relations)
+
+    def replaces(self, stored: "Rule") -> bool:
+        """Would writing it replace that rule? By number, or else by relations and envelope."""
+        if self.number or self.queryid != stored.queryid:
+            return self.key == stored.key
+        return self.same_relations(stored) and self.envelope == stored.envelope

@@ -41,19 +41,22 @@ def revert(
         )
     with connect(Target.from_options(dbname, host, port, username)) as conn:
         server = inspect(conn)
-        rules.require_writable(conn, server)
+        rules.require_writable(conn, server, updated=False)
         chosen = revertible(rules.read_all(conn), queries or None)
-        for rule in chosen:
-            settings = describe(rule.all_settings)
-            output.note(f"{rule.queryid} ({rule.state}): {settings} -> no rule")
+        if chosen:
+            output.note(
+                "\n".join(
+                    f"{rule.queryid} ({rule.state}): {describe(rule.all_settings)} -> no rule"
+                    for rule in chosen
+                )
+            )
         go_ahead = chosen and not dry_run and output.consent("Revert?", yes)
         if go_ahead or (everything and not chosen and not dry_run):
             with journalled_if_possible(conn, server, state, output.note) as changes:
-                for rule in chosen:
-                    changes.revert(rule, f"Reverted by {server.user}.")
+                changes.revert_all(chosen, f"Reverted by {server.user}.")
                 if everything:
                     changes.withdraw_approvals()
-    reverted = [str(rule.queryid) for rule in chosen] if go_ahead else []
+    reverted = list(dict.fromkeys(str(rule.queryid) for rule in chosen)) if go_ahead else []
     if json:
         output.print_json(reverted=reverted)
     else:

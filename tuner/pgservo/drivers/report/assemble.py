@@ -36,14 +36,14 @@ def make_report(
     report.tier = sources.server.tier if sources.server else None
     if sources.status:
         report.rules_from, report.paused = "server", sources.status.paused
-        rules = {rule.queryid: rule for rule in sources.status.rules}
+        rules = list(sources.status.rules)
     else:
         pauses = {c.target: c.after for c in _done(sources.changes, "pause")}
         report.paused = bool(pauses.get(sources.place.node))
         rules = _journalled_rules(sources.changes)
 
     veil = veil_for((tuning for _, tuning in sources.tunings), files, literals)
-    queries = query_results(sources, rules, veil)
+    queries = query_results(sources, {rule.queryid: rule for rule in rules}, veil)
     report.totals = totals.totals(queries, sources.saved_ms)
     report.ms_by_step, report.search = totals.ms_by_step(queries), totals.search_progress(queries)
     report.queries = [replace(query, steps=query.steps[:_STEPS_EACH]) for query in queries]
@@ -63,17 +63,24 @@ def _done(changes: Sequence[Change], kind: str) -> list[Change]:
     return [change for change in changes if (change.kind, change.status) == (kind, "done")]
 
 
-def _journalled_rules(changes: Sequence[Change]) -> dict[int, Rule]:
-    latest = {int(change.target): change for change in _done(changes, "rule")}
-    return {
-        queryid: Rule(queryid, **c.after | {"state": RuleState(c.after["state"])}, changed_at=c.at)
-        for queryid, c in latest.items()
-        if c.after["state"] in undoing.ACTING
-    }
+def _journalled_rules(changes: Sequence[Change]) -> list[Rule]:
+    latest = {(int(c.target), c.after.get("number", 1)): c for c in _done(changes, "rule")}
+    kept = ("settings", "execute_settings", "relations", "reason", "evidence")
+    return [
+        Rule(
+            queryid,
+            RuleState(change.after["state"]),
+            **{name: change.after[name] for name in kept},
+            changed_at=change.at,
+            number=number,
+        )
+        for (queryid, number), change in latest.items()
+        if change.after["state"] in undoing.ACTING
+    ]
 
 
 def _in_force(
-    rules: Mapping[int, Rule], sources: Sources, report: Report, veil: Veil
+    rules: Sequence[Rule], sources: Sources, report: Report, veil: Veil
 ) -> list[RuleInForce]:
     """In the order of the queries. Trials are among them, since they act on some calls."""
     order = {query.queryid: rank for rank, query in enumerate(report.queries) if query.sql}
@@ -91,7 +98,7 @@ def _in_force(
             None if str(rule.queryid) in order else text_of(rule.queryid, sources, veil),
             undoing.command(report.database or "", "revert", rule.queryid),
         )
-        for rule in sorted(rules.values(), key=lambda r: order.get(str(r.queryid), len(order)))
+        for rule in sorted(rules, key=lambda r: order.get(str(r.queryid), len(order)))
     ]
 
 

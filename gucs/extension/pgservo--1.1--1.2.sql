@@ -1,0 +1,193 @@
+\echo Use "ALTER EXTENSION pgservo UPDATE" to load this file. \quit
+
+-- A subscription stops for good at a change to a table that has become a view.
+DO $$
+DECLARE
+    subscription name := (
+        SELECT s.subname
+        FROM pg_catalog.pg_subscription_rel r JOIN pg_catalog.pg_subscription s ON s.oid = r.srsubid
+        WHERE r.srrelid IN ('pgservo.rule'::regclass, 'pgservo.exclusion'::regclass) LIMIT 1);
+BEGIN
+    IF subscription IS NOT NULL THEN
+        RAISE EXCEPTION 'subscription "%" still receives the tables of pgservo', subscription
+            USING ERRCODE = 'object_not_in_prerequisite_state',
+                  HINT = pg_catalog.format(
+                      'Update the extension on the publisher first. Then run '
+                      'ALTER SUBSCRIPTION %I REFRESH PUBLICATION here, and try again.', subscription);
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION _api_version() RETURNS integer
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN 2;
+
+LOCK rule, exclusion;
+
+
+-- Storage.  storage.c says why these are materialized views, and reads their columns by position.
+-- _latest_rows gives the rows of the table while there is one, and from then on those of the
+-- materialized view itself, so that REFRESH changes nothing.
+
+CREATE FUNCTION _latest_rows(relation text) RETURNS SETOF record
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pgservo_latest_rows';
+
+CREATE MATERIALIZED VIEW _rule USING heap AS
+SELECT queryid, settings, execute_settings, state, relations, reason, evidence,
+       changed_at, changed_by, coalesce(number, 1) AS number, envelope
+FROM _latest_rows('rule')
+    AS (queryid bigint, settings jsonb, execute_settings jsonb, state text, relations regclass[],
+        reason text, evidence jsonb, changed_at timestamptz, changed_by text,
+        number integer, envelope jsonb);
+CREATE UNIQUE INDEX _rule_key ON _rule (queryid, number);
+
+CREATE MATERIALIZED VIEW _exclusion USING heap AS
+SELECT kind, name FROM _latest_rows('exclusion') AS (kind text, name text);
+CREATE UNIQUE INDEX _exclusion_key ON _exclusion (kind, name);
+
+ALTER TABLE rule RENAME TO old_rule;
+ALTER TABLE exclusion RENAME TO old_exclusion;
+
+
+-- These views take what the tables took, such as a dump's COPY.  The relations are text, since a dump
+-- can name one that is not there.
+
+CREATE VIEW rule AS
+SELECT queryid, settings, execute_settings, state, relations::text[], reason, evidence,
+       changed_at, changed_by, number, envelope
+FROM _rule;
+
+CREATE FUNCTION _change_rule() RETURNS trigger
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgservo_change_rule';
+
+CREATE TRIGGER change INSTEAD OF INSERT OR UPDATE OR DELETE ON rule
+    FOR EACH ROW EXECUTE FUNCTION _change_rule();
+
+CREATE VIEW exclusion AS SELECT kind, name FROM _exclusion;
+
+CREATE FUNCTION _change_exclusion() RETURNS trigger
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgservo_change_exclusion';
+
+CREATE TRIGGER change INSTEAD OF INSERT OR UPDATE OR DELETE ON exclusion
+    FOR EACH ROW EXECUTE FUNCTION _change_exclusion();
+
+CREATE OR REPLACE VIEW rules AS
+SELECT queryid, settings, execute_settings, state, relations, reason, evidence,
+       changed_at, changed_by, _last_matched(queryid) AS last_matched, number, envelope
+FROM _rule;
+
+
+-- Writing.  README.md describes these.  _announce_change and _log_change have no work left, and stay
+-- because a dump can hold grants on them.
+
+CREATE FUNCTION _check_envelope(envelope jsonb) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pgservo_check_envelope';
+
+CREATE OR REPLACE FUNCTION _put_rule(queryid bigint, settings jsonb, execute_settings jsonb,
+                                     relations regclass[], state text, reason text, evidence jsonb)
+RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgservo_put_rule';
+
+CREATE FUNCTION _write_rule(queryid bigint, settings jsonb, execute_settings jsonb,
+                            relations regclass[], state text, reason text, evidence jsonb,
+                            number integer, envelope jsonb)
+RETURNS integer
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgservo_write_rule';
+
+CREATE FUNCTION _delete_rule(queryid bigint, number integer) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgservo_delete_rule';
+
+CREATE OR REPLACE FUNCTION drop_rule(queryid bigint) RETURNS boolean
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+RETURN _delete_rule(queryid, NULL);
+
+-- Writes only what differs, since each change costs every session its plans.
+CREATE OR REPLACE FUNCTION _set_exclusions(roles text[], applications text[]) RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET session_replication_role = origin
+BEGIN ATOMIC
+    MERGE INTO exclusion e
+    USING (SELECT 'role', unnest(roles) UNION SELECT 'application', unnest(applications))
+        AS wanted (kind, name)
+    ON (e.kind, e.name) = (wanted.kind, wanted.name)
+    WHEN NOT MATCHED BY SOURCE THEN DELETE
+    WHEN NOT MATCHED THEN INSERT VALUES (wanted.kind, wanted.name);
+END;
+
+
+-- Statistics and observation.
+
+CREATE FUNCTION _stat_rules()
+RETURNS TABLE (queryid bigint, number integer, calls bigint, total_ms float8,
+               controls bigint, control_ms float8, recent_ms float8, recent_control_ms float8,
+               no_controls text, suspended text, stats_since timestamptz, last_call timestamptz)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgservo_stat_rules';
+
+CREATE VIEW stat_rules AS SELECT * FROM _stat_rules();
+
+ALTER FUNCTION _observations RENAME TO old_observations;
+
+CREATE FUNCTION _observations()
+RETURNS TABLE (queryid bigint, relations regclass[], plan_fingerprint bigint, read_only boolean,
+               workers_planned integer, hash_tables integer, buffers integer,
+               samples_too_large bigint, rows_depend_on text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgservo_observations';
+
+
+-- Privileges, for the new objects only: earlier grants must last.
+
+-- Also undo whatever ALTER DEFAULT PRIVILEGES has handed out.
+DO $$
+BEGIN
+    EXECUTE pg_catalog.format(
+        'REVOKE ALL ON FUNCTION
+             pgservo._latest_rows,
+             pgservo._change_rule, pgservo._change_exclusion, pgservo._check_envelope,
+             pgservo._write_rule, pgservo._delete_rule, pgservo._stat_rules, pgservo._observations
+         FROM PUBLIC%1$s;
+         REVOKE ALL ON pgservo._rule, pgservo._exclusion, pgservo.rule, pgservo.exclusion,
+             pgservo.stat_rules
+         FROM PUBLIC%1$s',
+        (SELECT string_agg(DISTINCT ', ' || a.grantee::regrole::text, '')
+         FROM pg_catalog.pg_default_acl d, pg_catalog.aclexplode(d.defaclacl) a
+         WHERE a.grantee NOT IN (0, d.defaclrole)
+           AND pg_catalog.pg_get_userbyid(d.defaclrole) = current_user));
+END
+$$;
+
+-- These two refuse a role that may not call _put_rule, or drop_rule, so a tuner needs no new grant.
+GRANT EXECUTE ON FUNCTION _write_rule, _delete_rule TO PUBLIC;
+
+GRANT SELECT ON stat_rules TO pg_read_all_stats;
+GRANT EXECUTE ON FUNCTION _stat_rules, _check_envelope TO pg_read_all_stats;
+
+-- What was made anew gets the grants of what it replaces.
+DO $$
+DECLARE
+    statement text;
+BEGIN
+    FOR statement IN
+        SELECT pg_catalog.format('GRANT %s ON %s TO %s %s', a.privilege_type, old.successor,
+                                 CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END,
+                                 CASE WHEN a.is_grantable THEN 'WITH GRANT OPTION' END)
+        FROM (SELECT 'pgservo.rule', relacl, relowner FROM pg_catalog.pg_class
+              WHERE oid = 'pgservo.old_rule'::regclass
+              UNION ALL
+              SELECT 'pgservo.exclusion', relacl, relowner FROM pg_catalog.pg_class
+              WHERE oid = 'pgservo.old_exclusion'::regclass
+              UNION ALL
+              SELECT 'FUNCTION pgservo._observations', proacl, proowner FROM pg_catalog.pg_proc
+              WHERE oid = 'pgservo.old_observations'::regproc) AS old (successor, acl, owner),
+             pg_catalog.aclexplode(old.acl) a
+        WHERE a.grantee <> old.owner
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+END
+$$;
+
+
+-- Leaving the extension is what takes a table off pg_dump's list.
+ALTER EXTENSION pgservo DROP TABLE old_rule;
+ALTER EXTENSION pgservo DROP TABLE old_exclusion;
+DROP TABLE old_rule, old_exclusion;
+DROP FUNCTION old_observations;
