@@ -105,7 +105,7 @@ def test_names_are_unique_and_each_file_is_a_new_session(tmp_path):
         ),
         (
             "SELECT 'a;\nSELECT 2;",
-            ['line 1: unterminated quoted string at or near "\'a;"', "SELECT 2"],
+            ["line 1: unterminated quoted string at or near a constant", "SELECT 2"],
         ),
         (
             "SELECT 1; /* x;\nSELECT 2;",

@@ -3,12 +3,15 @@
 import select
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
 
 from pgservo.pg.connection import Target, connect
 from pgservo.pg.pooler import is_pooled
+from pgservo.pg.replay import Call, Replayer
+from tests.support import wait_until
 
 KEY_DATA = b"K\0\0\0\x0c"
 
@@ -49,3 +52,19 @@ def test_a_proxy_that_makes_up_process_ids_is_not_a_pooler(proxied):
 def test_pgbouncer_is_a_pooler(pooled):
     with connect(Target(pooled)) as conn:
         assert is_pooled(conn, Target(pooled))
+
+
+def test_a_replay_is_watched_where_the_wal_functions_are_refused(stock_db):
+    role = stock_db.new_role()
+    stock_db.sql(
+        "REVOKE EXECUTE ON FUNCTION pg_last_wal_receive_lsn() FROM PUBLIC;"
+        f"GRANT SELECT ON products TO {role}"
+    )
+    slow = "SELECT pg_sleep(CASE WHEN to_jsonb(p) ? 'added' THEN 0 ELSE 600 END) FROM products p"
+    target = Target(stock_db.cluster.conninfo(stock_db.name, role))
+    with Replayer(target) as replayer, ThreadPoolExecutor() as pool:
+        running = pool.submit(replayer.time, Call(f"{slow} LIMIT 1", {}, 60_000))
+        asleep = "SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND usename = %s"
+        wait_until(lambda: stock_db.sql(asleep, [role]))
+        stock_db.sql("SET lock_timeout = '30s'; ALTER TABLE products ADD added int")
+        assert running.result(60).rows == 1

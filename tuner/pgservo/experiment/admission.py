@@ -19,8 +19,6 @@ from pgservo.records.tuning import Verdict
 from pgservo.records.workload import Query, Sample
 
 _READ_ONLY_VIOLATION = "25006"
-# Missing objects and privileges, and shortages. Any other message may quote a value.
-_NEVER_QUOTE_VALUES = ("25006", "42501", "42703", "42883", "42P01", "42P18", "53", "54", "55P03")
 
 # A string literal, to be passed over, or a call as EXPLAIN writes one.
 _NAME = r'"(?:[^"]|"")+"|[a-z_][a-z0-9_$]*'
@@ -41,16 +39,12 @@ def outcome(error: Error, query: Query) -> tuple[Verdict, str]:
         return "skipped", f"It tries to write: {error.cause}."
     if error.sqlstate == INSUFFICIENT_PRIVILEGE:
         return "failed", f"{error.cause}. GRANT it, or connect as a role that has it."
-    cause = safe_cause(error, query)
-    return "failed", f"{cause}. {error.fix if cause == error.cause else ''}".strip()
+    return "failed", f"{safe_cause(error, query)}. {error.fix}".strip()
 
 
 def safe_cause(error: Error, query: Query) -> str:
-    """The server's message, unless it may quote a parameter, which can be personal data."""
-    if not isinstance(error, ServerError) or error.sqlstate.startswith(_NEVER_QUOTE_VALUES):
-        return error.cause
-    hidden = f"the server refused it or one of its values (SQLSTATE {error.sqlstate})"
-    return hidden if query.samples else error.cause
+    """The cause, which a replay has already cleared of values."""
+    return error.cause
 
 
 @dataclass(frozen=True)

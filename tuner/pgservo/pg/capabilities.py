@@ -11,7 +11,7 @@ def read_settings(conn: Connection, names: list[str] | None = None) -> dict[str,
     rows = conn.rows(
         "SELECT name, pg_catalog.current_setting(name), setting, unit, vartype, min_val, max_val,"
         " enumvals, context, source FROM pg_catalog.pg_settings"
-        " WHERE coalesce(name = ANY (%s::text[]), true)",
+        " WHERE coalesce(name OPERATOR(pg_catalog.=) ANY (%s::pg_catalog.text[]), true)",
         (names,),
     )
     return {

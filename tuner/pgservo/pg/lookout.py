@@ -5,18 +5,22 @@ import time
 from psycopg import errors
 from psycopg.pq import ExecStatus
 
-from pgservo.pg.connection import Connection
+from pgservo.pg.connection import QUERY_CANCELED, Connection
 
 _LONGEST_STALL_SECONDS = 1.0
 
-_LOOK = b"""
+_BLOCKING = b"""
 SELECT EXISTS (SELECT FROM pg_catalog.pg_locks
-               WHERE NOT granted AND $1 = ANY (pg_catalog.pg_blocking_pids(pid))),
+               WHERE NOT granted AND $1 OPERATOR(pg_catalog.=) ANY (pg_catalog.pg_blocking_pids(pid))),
+"""
+_BEHIND_AT = b"""
        CASE WHEN NOT pg_catalog.pg_is_in_recovery() THEN NULL
             WHEN pg_catalog.pg_is_wal_replay_paused() THEN NULL
-            WHEN pg_catalog.current_setting('recovery_min_apply_delay') <> '0' THEN NULL
-            WHEN pg_catalog.pg_last_wal_receive_lsn() > pg_catalog.pg_last_wal_replay_lsn()
-            THEN pg_catalog.pg_last_wal_replay_lsn()::text
+            WHEN pg_catalog.current_setting('recovery_min_apply_delay') OPERATOR(pg_catalog.<>) '0'
+            THEN NULL
+            WHEN pg_catalog.pg_last_wal_receive_lsn()
+                 OPERATOR(pg_catalog.>) pg_catalog.pg_last_wal_replay_lsn()
+            THEN pg_catalog.pg_last_wal_replay_lsn()
        END
 """
 
@@ -29,6 +33,7 @@ class Lookout:
         self._conn = conn
         self._pid = pid
         self._asked = False
+        self._follows_wal = True
         self._behind_at: bytes | None = None
         self._behind_since = 0.0
 
@@ -41,13 +46,23 @@ class Lookout:
             while not pgconn.is_busy():
                 result = pgconn.get_result()
                 if result is None:
-                    pgconn.send_query_params(_LOOK, [str(self._pid).encode()])
+                    pgconn.send_query_params(
+                        _BLOCKING + (_BEHIND_AT if self._follows_wal else b"NULL"),
+                        [str(self._pid).encode()],
+                    )
                     self._asked = True
                 elif result.status == ExecStatus.FATAL_ERROR:
-                    raise errors.error_from_result(result, "utf-8")
+                    self._failed(errors.error_from_result(result, "utf-8"))
                 elif self._asked:  # Otherwise it is about an earlier statement.
                     harm = self._judge(result.get_value(0, 0) == b"t", result.get_value(0, 1))
         return harm
+
+    def _failed(self, error: errors.Error) -> None:
+        if self._asked and error.sqlstate != QUERY_CANCELED:
+            if not self._follows_wal:
+                raise error
+            # Aurora's readers replay no WAL, and refuse the functions that ask about it.
+            self._follows_wal = False
 
     def _judge(self, blocking: bool, behind_at: bytes | None) -> str | None:
         if blocking:

@@ -32,11 +32,14 @@ class Prepared:
         ((name, types),) = self._on_server()
         self._conn.rows(
             "SELECT pg_catalog.set_config(%s, %s::pg_catalog.text[]::pg_catalog.text, true)",
-            (_VALUES, list(values)),
+            (_VALUES, [value or "" for value in values]),
         )
         array = f"(pg_catalog.current_setting('{_VALUES}')::pg_catalog.text[])"
-        arguments = ", ".join(f"{array}[{n}]::{kind}" for n, kind in enumerate(types, 1))
-        return f"EXECUTE {name}({arguments})" if types else f"EXECUTE {name}"
+        arguments = ", ".join(
+            "NULL" if value is None else f"{array}[{n}]::{kind}"
+            for n, (value, kind) in enumerate(zip(values, types, strict=False), 1)
+        )
+        return f"EXECUTE {name}({arguments})" if arguments else f"EXECUTE {name}"
 
     def stream(self, values: Sequence[str | None]) -> Iterator[PGresult]:
         return wire.stream_prepared(self._conn, self._name, values, self._tick)

@@ -12,7 +12,9 @@ from psycopg.pq.abc import PGresult
 from pgservo.errors import Error, NoConnectionError
 from pgservo.pg import wire
 from pgservo.pg.connection import QUERY_CANCELED, Connection, ServerError, Target, connect
+from pgservo.pg.hangup import Hangup
 from pgservo.pg.lookout import Lookout
+from pgservo.pg.messages import without_values
 from pgservo.pg.prepared import Prepared
 
 T = TypeVar("T")
@@ -35,8 +37,21 @@ _TRANSIENT = {
 # Repeatable read lets two arms see the same rows, and the same now().
 _BEGIN = (
     "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
-    "SET LOCAL idle_in_transaction_session_timeout = '1min'"
+    "SET LOCAL statement_timeout = '1min'; SET LOCAL idle_in_transaction_session_timeout = '10s';"
+    "SET LOCAL tcp_user_timeout = '10s'; SET LOCAL tcp_keepalives_idle = 5;"
+    "SET LOCAL tcp_keepalives_interval = 1; SET LOCAL tcp_keepalives_count = 5"
 )
+# Otherwise the server learns that its client has gone only when it has rows to send.
+_CHECK_CLIENT = "; SET LOCAL client_connection_check_interval = '1s'"
+_INVALID_VALUE = "22023"
+
+# The session's search_path is the application's, so every name here is qualified.
+_SET = """
+SELECT pg_catalog.set_config(name, value, true)
+FROM ROWS FROM (pg_catalog.unnest(%s::pg_catalog.text[]), pg_catalog.unnest(%s::pg_catalog.text[]))
+     AS s (name, value)
+"""
+_PLAIN_NAMES = {"quote_all_identifiers": "off"}
 
 # One message, so that a transaction pooler sends all of it to the same server connection. Session
 # advisory locks outlive a rollback, and a STABLE function can hide a call that takes one.
@@ -64,6 +79,8 @@ class Call:
     mode: Mode = "custom"
     """Planned for its values; prepared, with a generic plan that is made before the clock starts;
     or declared as a cursor and fetched to the end."""
+    first_rows: int = 0
+    """If set, a cursor is fetched from once, for this many rows."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +91,11 @@ class Run:
     digest: int = 0
 
 
+def catalog_only(conn: Connection) -> None:
+    """For the rest of a question, no name can lead to a user's function."""
+    conn.rows("SELECT pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true)")
+
+
 class Replayer:
     """A session that only ever runs short read-only transactions, and rolls each one back."""
 
@@ -81,19 +103,29 @@ class Replayer:
         """`interrupt` is called before and during each statement, and may raise to stop it."""
         self._interrupt = interrupt
         self._target = target
-        self._conn = connect(target)
+        self._begin = _BEGIN + _CHECK_CLIENT
         self._watcher: Connection | None = None
         self._lookout: Lookout | None = None
         self._pid = 0
         self._prepared: list[Prepared] = []
+        self._connect()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._disconnect()
+
+    def _connect(self) -> None:
+        self._conn = connect(self._target, keep_defaults=True)
+        self._hangup = Hangup(self._conn.driver.fileno())
+
+    def _disconnect(self) -> None:
+        self._hangup.close()
         self._conn.close()
         if self._watcher:
             self._watcher.close()
+            self._watcher = None
 
     def time(self, call: Call) -> Run:
         return self._retrying(lambda: self._run(call, digest=False))
@@ -106,7 +138,7 @@ class Replayer:
         """The parsed output of EXPLAIN with these options."""
 
         def work() -> Any:
-            with self._scope(call):
+            with self._scope(call, _PLAIN_NAMES):
                 explain = f"EXPLAIN ({options}, FORMAT JSON) "
                 if call.mode == "generic":
                     results = self._send(explain + self._prepare(call).execute_sql(call.values))
@@ -122,10 +154,14 @@ class Replayer:
         self.ask(call, lambda conn: wire.parse(conn, call.sql, self._tick))
 
     def ask(self, call: Call, question: Callable[[Connection], T]) -> T:
-        """Puts a question of our own to the server, under the call's settings."""
+        """Puts a question of our own to the server, under the call's settings.
+
+        Those include a search_path that another role may control. So the question must qualify
+        every function, type and operator, or begin with `catalog_only`.
+        """
 
         def work() -> T:
-            with self._scope(call):
+            with self._scope(call, _PLAIN_NAMES):
                 return question(self._conn)
 
         return self._retrying(work)
@@ -173,6 +209,9 @@ class Replayer:
             self._tick()
 
         yield from self._send(_DECLARE + call.sql, call.values, call.types)
+        if call.first_rows:
+            yield from self._send(f"FETCH {call.first_rows} FROM pgservo_cursor")
+            return
         fetch, rows = f"FETCH {_FETCH_ROWS} FROM pgservo_cursor", _FETCH_ROWS
         while rows == _FETCH_ROWS:
             if time.monotonic() > min(ticked + wire.TICK_SECONDS, started + call.limit_ms / 1000):
@@ -183,8 +222,8 @@ class Replayer:
                 yield result
 
     @contextmanager
-    def _scope(self, call: Call) -> Iterator[None]:
-        """The call's settings and limits, undone afterwards."""
+    def _scope(self, call: Call, ours: Mapping[str, str] | None = None) -> Iterator[None]:
+        """The call's settings and limits, undone afterwards. Errors leave without values."""
         # Functions keep the plans that they made under the previous call's settings.
         self._conn.rows("SAVEPOINT replay; DISCARD PLANS")
         limits = {
@@ -195,15 +234,16 @@ class Replayer:
         }
         if call.mode == "generic":
             limits["plan_cache_mode"] = "force_generic_plan"
-        self._conn.set_local({**call.settings, **limits})
+        settings = {**call.settings, **limits, **(ours or {})}
+        self._conn.rows(_SET, (list(settings), list(settings.values())))
         started = time.perf_counter()
         try:
             yield
         except ServerError as error:
             elapsed_ms = (time.perf_counter() - started) * 1000
             if error.sqlstate == QUERY_CANCELED and elapsed_ms >= call.limit_ms:
-                raise CutOffError("it reached its time limit") from error
-            raise
+                raise CutOffError("it reached its time limit") from None
+            raise without_values(error) from None
         self._conn.rows("ROLLBACK TO SAVEPOINT replay")
 
     def _retrying(self, work: Callable[[], T]) -> T:
@@ -221,8 +261,8 @@ class Replayer:
                 cause = _TRANSIENT[error.sqlstate]
             except NoConnectionError:
                 # A recovery conflict can end the session. If the server is gone, this raises.
-                self._conn.close()
-                self._conn, self._watcher = connect(self._target), None
+                self._disconnect()
+                self._connect()
                 cause = "the server ended its session"
             time.sleep(_PAUSE_SECONDS * attempt**2)
         raise GaveWayError(f"Stopped {_ATTEMPTS} times in a row: {cause}.")
@@ -230,16 +270,27 @@ class Replayer:
     @contextmanager
     def _transaction(self) -> Iterator[None]:
         try:
-            self._conn.rows(_BEGIN)
+            self._open_transaction()
             self._pid = self._conn.value("SELECT pg_catalog.pg_backend_pid()")
             self._lookout = None
             yield
         finally:
             self._clean_up()
 
+    def _open_transaction(self) -> None:
+        try:
+            self._conn.rows(self._begin)
+        except ServerError as error:
+            if error.sqlstate != _INVALID_VALUE:
+                raise
+            # A server on Windows cannot check its client.
+            self._begin = _BEGIN
+            self._conn.rows(f"ROLLBACK; {_BEGIN}")
+
     def _tick(self) -> None:
         self._interrupt()
-        self._watcher = self._watcher or connect(self._target)
+        # Correcting its defaults would wait for an answer, which a full pool never gives.
+        self._watcher = self._watcher or connect(self._target, keep_defaults=True)
         self._lookout = self._lookout or Lookout(self._watcher, self._pid)
         if harm := self._lookout.harm():
             raise GaveWayError(harm)

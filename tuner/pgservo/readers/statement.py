@@ -18,6 +18,7 @@ _LOCKS = {
     "LCS_FORNOKEYUPDATE": "FOR NO KEY UPDATE",
     "LCS_FORUPDATE": "FOR UPDATE",
 }
+_NEAR_A_VALUE = re.compile(r""" "(?:[EeBbXxNn]?'|[Uu]&'|\$\w*\$|[\d.]+"$).*""")
 _QUERY_STARTS = ("SELECT", "WITH", "VALUES", "TABLE", "(")
 
 
@@ -67,7 +68,7 @@ def examine(sql: str) -> Statement:
     try:
         statements = parse(sql, found.visit)
     except UnreadableError as error:
-        message = str(error).partition("\n")[0]
+        message = _NEAR_A_VALUE.sub(" a constant", str(error).partition("\n")[0])
         message = message if len(message) <= 120 else f"{message[:120]}..."
         return Statement(message, error_at=error.position)
     if len(statements) != 1:
