@@ -119,7 +119,8 @@ END;
 CREATE FUNCTION _stat_rules()
 RETURNS TABLE (queryid bigint, number integer, calls bigint, total_ms float8,
                controls bigint, control_ms float8, recent_ms float8, recent_control_ms float8,
-               no_controls text, suspended text, stats_since timestamptz, last_call timestamptz)
+               no_controls text, suspended text, stats_since timestamptz, last_call timestamptz,
+               plan_fingerprint bigint)
 LANGUAGE c AS 'MODULE_PATHNAME', 'pgservo_stat_rules';
 
 CREATE VIEW stat_rules AS SELECT * FROM _stat_rules();

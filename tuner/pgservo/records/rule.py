@@ -15,7 +15,7 @@ class RuleState(StrEnum):
     STALE = "stale"
 
 
-PlanMode = Literal["custom", "generic", "cursor"]
+PlanMode = Literal["custom", "generic", "cursor", "generic cursor"]
 
 
 @dataclass(frozen=True)
