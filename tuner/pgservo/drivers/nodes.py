@@ -27,5 +27,13 @@ def daemon_place(conn: Connection, place: Place, state: State) -> Place:
     return replace(place, node=next(addresses, place.node))
 
 
+def knows_daemon(conn: Connection, state: State) -> bool:
+    """Whether a daemon with this state file has seen the server running, in any database."""
+    keys = state.rows("SELECT DISTINCT cluster, '', database FROM shelves")
+    places = [Place(*key) for key in keys]
+    started = node.started(conn)
+    return any(started in _addresses(state, place).all().values() for place in places)
+
+
 def _addresses(state: State, place: Place) -> Shelf[str]:
     return Shelf(state, place, "address", str)

@@ -4,18 +4,15 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from pgservo.drivers.nodes import daemon_place
+from pgservo.drivers.nodes import knows_daemon
 from pgservo.errors import Error
-from pgservo.pg import node, presence, rules, traces
+from pgservo.pg import node, rules, traces
 from pgservo.pg.capabilities import inspect
 from pgservo.pg.connection import Connection, Target, connect
 from pgservo.records.change import Change
-from pgservo.records.daemon import Heartbeat
 from pgservo.records.server import Server
 from pgservo.store import journal
 from pgservo.store.pause_files import PauseFiles
-from pgservo.store.shelves import Shelf
-from pgservo.store.state import State
 from pgservo.store.undo_state import UndoState
 
 _FIRST_CYCLE_SECONDS = 3
@@ -52,8 +49,8 @@ def switch(
             entry = Change(place, "pause", place.node, summary, f"By {server.user}.", before, pause)
             with state.transaction():
                 journal.settle(state, journal.intend(state, entry), "done")
-            if state.recording and not server.has_rules:
-                _require_same_file(conn, server, state)
+            if not server.has_rules:
+                _require_same_file(conn, state)
         return server, is_paused(conn, server, state_path)
 
 
@@ -104,12 +101,11 @@ def _switch_files(
         warn(f"{cause} That matters only to a daemon in a database without the extension.")
 
 
-def _require_same_file(conn: Connection, server: Server, state: State) -> None:
+def _require_same_file(conn: Connection, state: UndoState) -> None:
     """A daemon that has another state file would never notice."""
     deadline = time.monotonic() + _FIRST_CYCLE_SECONDS
-    while pid := presence.holder(conn):
-        place = daemon_place(conn, server.place, state)
-        if Shelf(state, place, "heartbeat", Heartbeat).get(place.node):
+    while pid := node.daemon(conn):
+        if knows_daemon(conn, state) or not (state.recording and state.complete):
             return
         if time.monotonic() > deadline:
             raise Error(
