@@ -38,8 +38,11 @@ OLDEST := .venv/oldest
 OLDEST_TESTS := tests/store tests/report tests/released tests/readers tests/decide \
 	tests/sweep/test_storage.py tests/advice/test_api.py tests/advice/test_model.py \
 	tests/daemon/test_config.py tests/daemon/test_process.py tests/system/test_watch.py tests/demo
+# The system's copy comes second, for two later functions that Python links to and we never call.
+OLDEST_SQLITE = $(CURDIR)/$(OLDEST)/sqlite/lib/libsqlite3.so.0 \
+	$(shell $(CC) -print-file-name=libsqlite3.so.0)
 test-oldest: test-servers $(OLDEST)/ready
-	export LD_PRELOAD=$(CURDIR)/$(OLDEST)/sqlite/lib/libsqlite3.so.0 && \
+	export LD_PRELOAD="$(OLDEST_SQLITE)" && \
 	$(OLDEST)/bin/python -c 'import sqlite3; assert sqlite3.sqlite_version == "3.34.0"' && \
 	$(OLDEST)/bin/pytest $(or $(ARGS),--numprocesses=2 $(OLDEST_TESTS))
 
