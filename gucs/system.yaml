@@ -85,8 +85,8 @@ limits:
   vacuum_buffer_usage_limit: {most: 2GB, risk: vacuum may push the working set out of the cache}
   max_parallel_workers_per_gather: {most: 64, risk: &workers one statement may take every processor}
   max_parallel_maintenance_workers: {most: 64, risk: *workers}
+  max_parallel_apply_workers_per_subscription: {most: 64, risk: *workers}
   pgservo.vacuum_heap_workers: {most: 64, risk: *workers}
-  pgservo.tuple_queue_size: {most: 64MB, risk: *memory}
   pgservo.tuple_spill_ratio: {most: 64, risk: *memory}
 
   autovacuum_naptime: {most: 1h, risk: &bloat vacuum may fall so far behind that tables bloat}

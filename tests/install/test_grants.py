@@ -36,7 +36,9 @@ def test_the_script_and_doctor_give_what_the_code_calls_and_no_samples(cli, exte
     source = "".join(path.read_text("utf-8") for path in (REPO / "tuner").rglob("*.py"))
     called = set(re.findall(r"pgservo\.(\w+)\(", source)) & names(db, EXECUTABLE, "postgres")
     assert called - granted == {"_samples"}
-    assert granted - called <= names(db, EXECUTABLE, "pg_read_all_stats")
+    # The functions that write rules ask for the privilege on these two.
+    needed = called | {"_put_rule", "drop_rule"}
+    assert granted - needed <= names(db, EXECUTABLE, "pg_read_all_stats")
 
     grant(db, tuner=by_script, app=db.new_role())
     assert names(db, EXECUTABLE, by_script) - granted == {"_samples"}

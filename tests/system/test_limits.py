@@ -16,7 +16,7 @@ from pgservo.units import parse_size
 HARMLESS_AT_MOST = """
     log_* jit_* parallel_*_cost min_parallel_*_scan_size max_parallel_workers *vacuum_cost_limit
     *_io_concurrency io_* backend_flush_after bgwriter_flush_after checkpoint_flush_after
-    bgwriter_delay pgservo.scan_* pgservo.tuple_batch_size pgservo.recovery_pipeline_depth
+    bgwriter_delay pgservo.scan_* pgservo.tuple_*_size pgservo.recovery_pipeline_depth
 """
 
 

@@ -20,6 +20,6 @@ def lower(target: Target, state: State, queryids: Sequence[int]) -> None:
     with connect(target) as conn:
         changes = RuleChanges(conn, inspect(conn).place, state)
         for queryid in queryids:
-            rule = rules.read(conn, queryid)
-            if rule and rule.state == RuleState.KEPT and MARK in rule.evidence:
-                changes.revert(rule, "The server-wide change that needed it was taken back.")
+            for rule in rules.read_query(conn, queryid):
+                if rule.state == RuleState.KEPT and MARK in rule.evidence:
+                    changes.revert(rule, "The server-wide change that needed it was taken back.")

@@ -13,7 +13,6 @@ from pgservo.drivers.system_apply import make_with_shields, shield_rules
 from pgservo.drivers.system_tune import SystemTune, weighted_samples
 from pgservo.errors import UnsafeError
 from pgservo.knobs import catalog, describe
-from pgservo.pg import rules
 from pgservo.pg.capabilities import inspect
 from pgservo.pg.connection import Target, connect
 from pgservo.pg.replay import Replayer
@@ -59,10 +58,6 @@ def apply(
     for each in planned:
         rule = each.rule
         session.report.line(f"Rule for {each.subject.query.name}: {describe(rule.settings)}")
-    if planned:
-        with connect(session.target) as conn:
-            if warning := rules.publication_warning(conn):
-                output.note(f"Warning: {warning}")
     reason = f"The workload ran {pairs.speedup(result.rounds):.2f}x as fast. {result.reason}"
     make = partial(make_with_shields, session.target, session.state, session.changes, planned)
     session.carry_out(proposal, reason, make)

@@ -59,7 +59,7 @@ class Checkup:
                 "optional",
             )
 
-    def rules(self, paused: bool, publication: str | None) -> Iterator[Check]:
+    def rules(self, paused: bool) -> Iterator[Check]:
         yield from self._extension("pgservo", _RULES, self.server.preloaded)
         yield from self._files()
         if self.server.has_rules:
@@ -74,8 +74,6 @@ class Checkup:
         elif paused:
             stopped = Check("not paused", "the daemon's vacuums and standby tuning")
             yield _lacking(stopped, "pgservo is paused on this node.", action="Run: pgservo resume")
-        if publication:
-            yield Check("publications", _RULES, "optional", action=publication)
         patched = Check("patches", "the queue, scan, vacuum and recovery settings")
         build = '"pgservo server build" builds PostgreSQL 18 with them.'
         unpatched = replace(patched, status="optional", problem="This server is unpatched.")

@@ -9,7 +9,6 @@ from pgservo.decide.checkup import Checkup, collations
 from pgservo.drivers.pause import is_paused
 from pgservo.errors import Error
 from pgservo.knobs import catalog
-from pgservo.pg import rules
 from pgservo.pg.access import read_access
 from pgservo.pg.capabilities import may_set
 from pgservo.pg.collations import changed_collations
@@ -28,17 +27,15 @@ def examine(conn: Connection, server: Server, state_path: Path | None) -> list[C
     checkup = Checkup(
         server, read_access(conn, server), extension_version(), managed_elsewhere(conn, server)
     )
-    paused, publication = False, None
+    paused = False
     with suppress(ServerError):  # A missing privilege has a check of its own.
         paused = is_paused(conn, server, state_path)
-        if server.has_rules:
-            publication = rules.publication_warning(conn)
     tuned = [name for scope in ("system", "recovery") for name in catalog(scope)]
     grants = missing_grants(conn, [name for name in tuned if name in server.settings])
     return [
         *checkup.privileges(),
         *checkup.statistics(may_set(conn, "pg_stat_statements.track")),
-        *checkup.rules(paused, publication),
+        *checkup.rules(paused),
         *checkup.extras(grants + missing_file_grants(conn, server)),
         collations(changed_collations(conn)),
         _state_file(state_path),

@@ -112,16 +112,16 @@ class SystemTune:
             why = "".join(f" {t.name}: {t.reasons[0]}" for t in result.queries[:1])
             raise Error(f"No query could be measured.{why}")
 
-    def _rules(self) -> tuple[dict[int, Rule], bool]:
+    def _rules(self) -> tuple[list[Rule], bool]:
         """The rules that can act here, and whether more can be written."""
-        found: dict[int, Rule] = {}
+        found: list[Rule] = []
         if not self._server.has_rules or self._server.settings["pgservo.enabled"].value == "off":
             return found, False
         try:
             rules.require(self._conn, self._server)
             if rules.paused(self._conn):
                 return found, False
-            found = {rule.queryid: rule for rule in rules.read_all(self._conn)}
+            found = rules.read_all(self._conn)
             rules.require_writable(self._conn, self._server)
         except Error as error:
             self._say(f"Warning: no query can be shielded by a rule. {error}")

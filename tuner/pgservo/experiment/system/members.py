@@ -1,7 +1,7 @@
 """The calls that stand for a workload, each with its weight and its remembered timings."""
 
 import random
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from statistics import median, median_low
 
@@ -121,13 +121,13 @@ class Member:
 def members_of(
     subject: Subject,
     tuning: Tuning,
-    rules: Mapping[int, Rule],
+    rules: Sequence[Rule],
     may_shield: bool,
     budget: Budget,
     work_memory: int,
 ) -> list[Member]:
     """A few typical calls, which share the weight of all, and a heavy one."""
-    found = [rules[queryid] for queryid in subject.family if queryid in rules]
+    found = [rule for rule in rules if rule.queryid in subject.family]
     active = [rule for rule in found if rule.in_force or rule.state == RuleState.TRIAL]
     ruled = next(({**r.settings, **r.execute_settings} for r in active if r.in_force), {})
     if ruled.keys() & subject.session.keys():
