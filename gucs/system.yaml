@@ -65,7 +65,7 @@ allowed:
 # memory of the server's machine, by decide/system/memory.py.
 limits:
   shared_buffers: {least: 16MB, most: 1TB, risk: &start the server may not start or serve its users}
-  wal_buffers: {most: 2GB, risk: *start}
+  wal_buffers: {most: 1GB, risk: *start}
   max_connections: {least: 20, most: 10000, risk: *start}
   max_worker_processes: {least: 2, most: 1024, risk: *start}
   autovacuum_max_workers: {most: 256, risk: *start}
