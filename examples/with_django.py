@@ -22,9 +22,9 @@ class Order(models.Model):
         db_table = "orders"
 
 
-def tuple_cost() -> str:
+def work_mem() -> str:
     with connection.cursor() as cursor:
-        cursor.execute("SHOW parallel_tuple_cost")
+        cursor.execute("SHOW work_mem")
         return str(cursor.fetchone()[0])
 
 
@@ -37,6 +37,6 @@ with transaction.atomic():
 
     with pgservo.applied(connection.connection, advice):
         rows = list(orders)  # A queryset is lazy: it must be read inside the block.
-        print("inside:", tuple_cost())
-    print("after:", tuple_cost())
+        print("inside:", work_mem())
+    print("after:", work_mem())
     print("rows:", len(rows))

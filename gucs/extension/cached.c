@@ -19,14 +19,19 @@
 #define foreach_source(iter)	dlist_foreach(iter, saved_sources())
 #define source_at(iter)			dlist_container(CachedPlanSource, node, (iter).cur)
 
-/* The settings that a statement was last planned with. */
-typedef struct LastPlanned
+typedef struct StatementKey
 {
 	int64		queryid;
-	uint32		plan_version;
+	uint64		relations;		/* their hash */
+} StatementKey;
+
+typedef struct LastPlanned
+{
+	StatementKey key;
+	uint32		cost_version;
 } LastPlanned;
 
-/* Only statements last planned under a rule are here. */
+/* Only statements whose costs were last a rule's are here. */
 static HTAB *last_planned;
 
 /*
@@ -75,8 +80,21 @@ servo_retire_plans(bool (*test) (PlannedStmt *, void *), void *context)
 	}
 }
 
+static bool
+is_same_plan(PlannedStmt *stmt, void *other)
+{
+	return stmt == other;
+}
+
+/* If this is a cached plan, have it made again before its next use. */
+void
+servo_retire_plan(PlannedStmt *stmt)
+{
+	servo_retire_plans(is_same_plan, stmt);
+}
+
 static void
-forget_costs(int64 queryid)
+forget_costs(const StatementKey *key)
 {
 	dlist_iter	iter;
 
@@ -86,7 +104,8 @@ forget_costs(int64 queryid)
 
 		foreach_node(Query, query, source->query_list)
 		{
-			if (query->queryId != queryid)
+			if (query->queryId != key->queryid ||
+				servo_hash_relations(servo_mark_relations(query)) != key->relations)
 				continue;
 			source->generic_cost = -1;
 			source->total_custom_cost = 0;
@@ -96,29 +115,32 @@ forget_costs(int64 queryid)
 }
 
 /*
- * A statement is about to be planned with these settings.  If they are not
- * those of last time, its choice of custom or generic plans starts afresh.
+ * A statement is about to be planned.  "cost_version" is 0 if the plan cache
+ * will see stock's costs, and else stands for the rule that changes them.  If
+ * it is not that of last time, the choice of custom or generic starts afresh.
  */
 void
-servo_note_planning(int64 queryid, uint32 plan_version)
+servo_note_planning(int64 queryid, List *marks, uint32 cost_version)
 {
+	StatementKey key = {queryid};
 	LastPlanned *last;
 
 	if (last_planned == NULL)
 	{
-		HASHCTL		control = {.keysize = sizeof(int64), .entrysize = sizeof(LastPlanned)};
+		HASHCTL		control = {.keysize = sizeof(StatementKey), .entrysize = sizeof(LastPlanned)};
 
-		if (plan_version == 0)
+		if (cost_version == 0)
 			return;
 		last_planned = hash_create("pgservo planned", 16, &control, HASH_ELEM | HASH_BLOBS);
 	}
 
-	last = hash_search(last_planned, &queryid, HASH_FIND, NULL);
-	if (plan_version == (last ? last->plan_version : 0))
+	key.relations = servo_hash_relations(marks);
+	last = hash_search(last_planned, &key, HASH_FIND, NULL);
+	if (cost_version == (last ? last->cost_version : 0))
 		return;
 
-	forget_costs(queryid);
-	last = hash_search(last_planned, &queryid, plan_version ? HASH_ENTER : HASH_REMOVE, NULL);
-	if (plan_version)
-		last->plan_version = plan_version;
+	forget_costs(&key);
+	last = hash_search(last_planned, &key, cost_version ? HASH_ENTER : HASH_REMOVE, NULL);
+	if (cost_version)
+		last->cost_version = cost_version;
 }

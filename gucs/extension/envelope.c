@@ -59,8 +59,9 @@ member(JsonbContainer *object, const char *key)
 	return getKeyJsonValueFromContainer(object, key, strlen(key), NULL);
 }
 
-static bool
-read_number(const JsonbValue *value, double *number)
+/* False if the value, which may be NULL, is no number. */
+bool
+servo_json_number(const JsonbValue *value, double *number)
 {
 	if (value == NULL || value->type != jbvNumeric)
 		return false;
@@ -95,8 +96,8 @@ read_bound(const JsonbValue *value, Bound *bound)
 	JsonbContainer *pair = value->type == jbvBinary ? value->val.binary.data : NULL;
 
 	return pair && JsonContainerIsArray(pair) && JsonContainerSize(pair) == 2 &&
-		read_number(getIthJsonbValueFromContainer(pair, 0), &bound->lowest) &&
-		read_number(getIthJsonbValueFromContainer(pair, 1), &bound->highest) &&
+		servo_json_number(getIthJsonbValueFromContainer(pair, 0), &bound->lowest) &&
+		servo_json_number(getIthJsonbValueFromContainer(pair, 1), &bound->highest) &&
 		bound->lowest <= bound->highest;
 }
 
@@ -147,7 +148,7 @@ parse_region(const JsonbValue *value, Region *region)
 	if (!is_object(rows))
 		return pstrdup("\"rows\" must be a JSON object");
 	region->cost_ratio = get_float8_infinity();
-	if (ratio && ratio->type != jbvNull && !read_number(ratio, &region->cost_ratio))
+	if (ratio && ratio->type != jbvNull && !servo_json_number(ratio, &region->cost_ratio))
 		return pstrdup("\"cost_ratio\" must be a number");
 
 	/* A condition that we do not know must not pass for one that holds. */
@@ -220,22 +221,27 @@ region_holds(const Region *region, List *estimates)
 }
 
 /*
- * "cost_ratio" is the cost of the rule's plan over that of the stock plan.
- * Pass 0 to ask whether the rule's plan is worth making.
+ * Do the estimates lie in a region?  If so, the rule's plan may cost at most
+ * "highest_ratio" times the stock plan.
  */
 bool
 servo_envelope_holds(const ServoEnvelope *envelope, ServoPlanMode mode,
-					 List *estimates, double cost_ratio)
+					 List *estimates, double *highest_ratio)
 {
+	bool		holds = envelope == NULL;
+
+	*highest_ratio = holds ? get_float8_infinity() : 0;
 	for (int i = 0; envelope && i < envelope->nregions; i++)
 	{
 		const Region *region = &envelope->regions[i];
 
-		if (region->mode == mode && cost_ratio <= region->cost_ratio &&
-			region_holds(region, estimates))
-			return true;
+		if (region->mode == mode && region_holds(region, estimates))
+		{
+			holds = true;
+			*highest_ratio = Max(*highest_ratio, region->cost_ratio);
+		}
 	}
-	return envelope == NULL;
+	return holds;
 }
 
 Datum

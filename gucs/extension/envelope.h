@@ -34,6 +34,7 @@ extern char *servo_parse_envelope(Jsonb *json, ServoEnvelope **envelope);
 extern uint32 servo_hash_envelope(const ServoEnvelope *envelope);
 extern bool servo_envelope_has_mode(const ServoEnvelope *envelope, ServoPlanMode mode);
 extern bool servo_envelope_holds(const ServoEnvelope *envelope, ServoPlanMode mode,
-								 List *estimates, double cost_ratio);
+								 List *estimates, double *highest_ratio);
+extern bool servo_json_number(const JsonbValue *value, double *number);
 
 #endif							/* PGSERVO_ENVELOPE_H */

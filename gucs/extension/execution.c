@@ -7,9 +7,10 @@
  */
 #include "postgres.h"
 
+#include "catalog/namespace.h"
 #include "execution.h"
 #include "executor/executor.h"
-#include "observe.h"
+#include "planner.h"
 
 /* The executions that we follow, newest first.  Most are not among them. */
 static dlist_head executions = DLIST_STATIC_INIT(executions);
@@ -19,18 +20,29 @@ adopt_rule(ServoExecution *execution, const ServoMatch *match)
 {
 	execution->skip = match->skip;
 	execution->applies = match->applies;
-	execution->arm = match->applies ? SERVO_ARM_RULE : SERVO_ARM_NONE;
-	execution->state[0] = '\0';
+	execution->arm = match->applies ? SERVO_ARM_RULE :
+		match->is_control ? SERVO_ARM_CONTROL : SERVO_ARM_NONE;
 	servo_clear_settings(&execution->plan);
 	servo_clear_settings(&execution->execute);
 
 	if (match->rule)
+	{
 		strlcpy(execution->state, match->rule->state, sizeof(execution->state));
+		execution->number = match->rule->number;
+	}
 	if (execution->has_rule && match->rule->valid)
 	{
 		servo_copy_settings(&execution->plan, &match->rule->plan);
 		servo_copy_settings(&execution->execute, &match->rule->execute);
 	}
+}
+
+static void
+skip_rule(ServoExecution *execution, ServoSkip skip)
+{
+	execution->skip = skip;
+	execution->applies = false;
+	execution->arm = SERVO_ARM_NONE;
 }
 
 static void
@@ -41,9 +53,65 @@ join_experiment(ServoExecution *execution, ServoExperimentSlot *slot, const Serv
 	servo_draw(slot, execution->stmt, match, ticket, &execution->execute);
 	if (ticket->slot == NULL)
 		return;
+
+	/* A trial can run beside another tenant's rule, whose settings are not its own. */
+	if (!match->applies)
+	{
+		servo_clear_settings(&execution->plan);
+		if (!ticket->is_candidate)
+			servo_clear_settings(&execution->execute);
+	}
+	execution->skip = SERVO_SKIP_NONE;
 	execution->applies = true;
 	execution->arm = !ticket->is_candidate ? SERVO_ARM_CONTROL :
 		ticket->is_watch ? SERVO_ARM_RULE : SERVO_ARM_CANDIDATE;
+}
+
+/* The breaker hears of executions under the whole rule, and under none of it. */
+static void
+join_guard(ServoExecution *execution, const ServoMatch *match)
+{
+	const ServoRule *rule = match->rule;
+	const ServoTicket *ticket = &execution->ticket;
+	PlannedStmt *stmt = execution->stmt;
+	bool		is_control = match->is_control;
+
+	if (ticket->slot && ticket->is_watch != ticket->is_candidate)
+	{
+		/* A trial's candidate, or a watch's control. */
+		if (!ticket->is_watch || rule->plan.count > 0)
+			return;
+		is_control = true;
+	}
+	else if (ticket->slot == NULL && rule->plan.count == 0 &&
+			 servo_guard_take_control(stmt->queryId, rule,
+									  servo_marked(stmt->invalItems, SERVO_MARK_ORDER)))
+	{
+		is_control = true;
+		execution->applies = false;
+		execution->arm = SERVO_ARM_CONTROL;
+	}
+	servo_guard_begin(&execution->guard, stmt, rule);
+	execution->guard.is_control = is_control;
+}
+
+/* The planner has seen to room for a fresh plan, so this mostly stops cached ones. */
+static void
+reserve_memory(ServoExecution *execution, bool real)
+{
+	execution->extra_memory = servo_extra_memory(execution->stmt, &execution->plan,
+												 &execution->execute);
+	if (!real || servo_reserve_memory(execution->extra_memory))
+	{
+		execution->reserved_memory = real ? execution->extra_memory : 0;
+		return;
+	}
+
+	if (execution->plan.count > 0)
+		servo_retire_plan(execution->stmt);
+	servo_withdraw(&execution->ticket);
+	execution->guard.key.dbid = InvalidOid;
+	skip_rule(execution, SERVO_SKIP_MEMORY);
 }
 
 /*
@@ -59,38 +127,58 @@ servo_execution_prepare(ServoExecution *execution, QueryDesc *query, int eflags,
 	ServoExperimentSlot *experiment = servo_find_experiment(stmt->queryId);
 	bool		has_rule = match.rule != NULL && match.rule->acts;
 	bool		observed = servo_is_observed(stmt->queryId);
-	bool		counted = stmt->parallelModeNeeded || servo_marked_merge_join(stmt->invalItems);
+	bool		counted = stmt->parallelModeNeeded ||
+		servo_marked(stmt->invalItems, SERVO_MARK_MERGE_JOIN);
 	bool		explained = caller == SERVO_CALLER_EXPLAIN_SERVO;
+	bool		guarded = servo_is_kept(match.rule) && (match.applies || match.is_control);
 	bool		real;
 
+	servo_restore_cost(stmt);
 	if (!has_rule && !experiment && !observed && !counted && !explained)
 		return false;
+
+	/* This plan was cached before anybody cared. */
+	if ((guarded || experiment || observed) &&
+		servo_marked(stmt->invalItems, SERVO_MARK_ORDER) == SERVO_ORDER_UNKNOWN)
+		servo_retire_plan(stmt);
 
 	real = stmt->queryId != 0 && !(eflags & EXEC_FLAG_EXPLAIN_ONLY) &&
 		!servo_is_rehearsing();
 
+	memset(execution, 0, offsetof(ServoExecution, plan));
 	execution->query = query;
 	execution->stmt = stmt;
-	execution->ticket = (ServoTicket) {0};
 	execution->recorded = real && servo_enabled && !servo_is_paused();
 	execution->has_rule = has_rule;
 	execution->counted = explained || (counted && execution->recorded);
 	execution->observed = observed && execution->recorded && servo_session_is_tunable();
-	execution->may_sample = caller == SERVO_CALLER_PLAIN && servo_nesting == 0;
-	INSTR_TIME_SET_ZERO(execution->elapsed);
+	execution->may_sample = execution->observed && caller == SERVO_CALLER_PLAIN &&
+		servo_nesting == 0;
 	adopt_rule(execution, &match);
-
-	if (real && match.skip != SERVO_SKIP_NONE)
-		servo_record_skip(stmt->queryId, match.skip);
 
 	/*
 	 * EXPLAIN's instrumentation would spoil the time.  A cursor may stay open
 	 * for hours, and would keep other candidates from running.
 	 */
-	if (experiment && execution->recorded &&
-		(caller == SERVO_CALLER_PLAIN || caller == SERVO_CALLER_WRAPPED))
-		join_experiment(execution, experiment, &match);
+	if (execution->recorded && caller < SERVO_CALLER_EXPLAIN)
+	{
+		if (experiment && caller != SERVO_CALLER_CURSOR && !match.is_control)
+			join_experiment(execution, experiment, &match);
+		if (guarded)
+			join_guard(execution, &match);
+	}
+	if (execution->applies)
+		reserve_memory(execution, real);
+	if (real && execution->skip != SERVO_SKIP_NONE)
+		servo_record_skip(stmt->queryId, execution->skip);
 	return true;
+}
+
+static void
+release(ServoExecution *execution)
+{
+	servo_release_place(&execution->ticket);
+	servo_release_memory(&execution->reserved_memory);
 }
 
 /* Runs when the executor's memory goes, which it does after an error too. */
@@ -99,7 +187,7 @@ forget_execution(void *arg)
 {
 	ServoExecution *execution = arg;
 
-	servo_release_place(&execution->ticket);
+	release(execution);
 	dlist_delete(&execution->link);
 }
 
@@ -111,6 +199,10 @@ servo_execution_keep(const ServoExecution *prepared)
 	ServoExecution *execution = MemoryContextAlloc(context, sizeof(ServoExecution));
 
 	memcpy(execution, prepared, offsetof(ServoExecution, plan));
+	if (prepared->may_sample)
+		execution->sender = (ServoSender) {
+			GetUserId(), MemoryContextStrdup(context, namespace_search_path)
+		};
 	servo_copy_settings(&execution->plan, &prepared->plan);
 	servo_copy_settings(&execution->execute, &prepared->execute);
 
@@ -152,6 +244,52 @@ servo_execution_of_plan(PlannedStmt *stmt)
 	return NULL;
 }
 
+/* The executor has returned from a fetch of this many rows, or with 0 of all. */
+void
+servo_execution_fetched(ServoExecution *execution, uint64 count)
+{
+	execution->limited |= count != 0;
+	execution->exhausted |= count == 0 || execution->query->estate->es_processed < count;
+
+	/* A portal that has run out stays open until the client's next message. */
+	if (execution->exhausted)
+		servo_release_place(&execution->ticket);
+}
+
+/* Call while the error is being handled. */
+void
+servo_execution_fail(ServoExecution *execution, int sqlstate)
+{
+	release(execution);
+
+	/* An experiment has a breaker of its own for failures. */
+	if (execution->ticket.slot)
+		execution->guard.key.dbid = InvalidOid;
+	servo_report_failure(&execution->ticket, sqlstate);
+	servo_guard_report_failure(&execution->guard, execution->stmt,
+							   INSTR_TIME_GET_MILLISEC(execution->elapsed), sqlstate);
+}
+
+/* See whether the client fetched as in the rule's proof: all rows, at once. */
+static void
+check_fetching(ServoExecution *execution)
+{
+	PlannedStmt *stmt = execution->stmt;
+	bool		lost_workers = execution->limited && stmt->parallelModeNeeded;
+	bool		stopped_early = execution->limited && !execution->exhausted &&
+		execution->query->estate->es_total_processed < stmt->planTree->plan_rows;
+
+	if (execution->skip == SERVO_SKIP_ROW_LIMIT)
+		servo_note_fetch(stmt->queryId, execution->limited, stopped_early);
+	else if (servo_is_guarded(&execution->guard) && execution->applies && execution->plan.count > 0 &&
+			 (lost_workers || (stopped_early && servo_marked(stmt->invalItems, SERVO_MARK_SLOW_START))))
+	{
+		servo_note_limited_fetch(stmt->queryId, lost_workers);
+		servo_record_skip(stmt->queryId, SERVO_SKIP_ROW_LIMIT);
+		execution->guard.key.dbid = InvalidOid;
+	}
+}
+
 /*
  * Shut the executor down by calling "end", and record the execution.  The
  * shutdown is timed too: giving memory back is part of a setting's cost.
@@ -175,12 +313,15 @@ servo_execution_end(ServoExecution *running, void (*end) (QueryDesc *))
 		end(query);
 		return;
 	}
+	check_fetching(running);
 	outcome.fingerprint = servo_fingerprint(running->stmt);
 	outcome.workers_planned = query->estate->es_parallel_workers_to_launch;
 	outcome.workers_launched = query->estate->es_parallel_workers_launched;
 
 	/* "running" goes with the executor's memory. */
 	memcpy(&ended, running, offsetof(ServoExecution, plan));
+	if (ended.may_sample)
+		ended.sender.search_path = pstrdup(running->sender.search_path);
 	INSTR_TIME_SET_CURRENT(before);
 	end(query);
 	INSTR_TIME_SET_CURRENT(after);
@@ -190,6 +331,11 @@ servo_execution_end(ServoExecution *running, void (*end) (QueryDesc *))
 	servo_record_call(ended.stmt->queryId, ended.arm, &outcome);
 	if (ended.ticket.slot)
 		servo_report_completion(&ended.ticket, &outcome);
+	if (servo_is_guarded(&ended.guard))
+		servo_guard_report(&ended.guard, ended.stmt, &outcome);
 	if (ended.observed)
-		servo_observe(query, &outcome, ended.may_sample, INSTR_TIME_GET_DOUBLE(after));
+		servo_observe(query, &outcome, ended.may_sample ? &ended.sender : NULL,
+					  INSTR_TIME_GET_DOUBLE(after));
+	if (ended.may_sample)
+		pfree(ended.sender.search_path);
 }

@@ -9,7 +9,9 @@
 #define PGSERVO_EXECUTION_H
 
 #include "experiment.h"
+#include "guard.h"
 #include "lib/ilist.h"
+#include "observe.h"
 #include "portability/instr_time.h"
 
 /* How a statement came to the executor. */
@@ -30,16 +32,23 @@ typedef struct ServoExecution
 	PlannedStmt *stmt;
 
 	char		state[16];		/* the rule's; empty if there is none */
+	int32		number;			/* the rule's */
 	ServoSkip	skip;
 	bool		applies;		/* are the settings below to be pushed? */
 	ServoArm	arm;
 	ServoTicket ticket;
+	ServoGuard	guard;
+	uint64		extra_memory;	/* what its settings may add */
+	uint64		reserved_memory;
 
 	bool		recorded;		/* may it go into the statistics? */
 	bool		has_rule;		/* one that acts, even if skipped here */
 	bool		counted;		/* can the plan have counters? */
 	bool		observed;
 	bool		may_sample;
+	ServoSender sender;			/* if so */
+	bool		limited;		/* has it been fetched with a row limit? */
+	bool		exhausted;
 	instr_time	elapsed;		/* inside the hooks only */
 
 	/* Copies, because the rule can change while a cursor is open. */
@@ -47,11 +56,18 @@ typedef struct ServoExecution
 	ServoSettings execute;
 } ServoExecution;
 
+/* hooks.c */
+extern ServoCaller servo_caller(void);
+extern bool servo_caller_is_exempt(void);
+
+/* execution.c */
 extern bool servo_execution_prepare(ServoExecution *execution, QueryDesc *query,
 									int eflags, ServoCaller caller);
 extern ServoExecution *servo_execution_keep(const ServoExecution *prepared);
 extern ServoExecution *servo_execution_of(QueryDesc *query);
 extern ServoExecution *servo_execution_of_plan(PlannedStmt *stmt);
+extern void servo_execution_fetched(ServoExecution *execution, uint64 count);
+extern void servo_execution_fail(ServoExecution *execution, int sqlstate);
 extern void servo_execution_end(ServoExecution *running,
 								void (*end) (QueryDesc *));
 

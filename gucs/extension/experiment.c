@@ -77,6 +77,7 @@ servo_is_suspended(int64 queryid, const ServoRule *rule)
 typedef struct Terms
 {
 	int64		generation;
+	bool		is_watch;
 	int			max_concurrent;
 	ServoSettings candidate;
 	int			nrelations;
@@ -97,6 +98,7 @@ read_terms(ServoExperimentSlot *slot, int64 queryid, const ServoRule *rule, Term
 	if (running)
 	{
 		terms->generation = experiment->generation;
+		terms->is_watch = experiment->is_watch;
 		terms->max_concurrent = experiment->max_concurrent;
 		servo_copy_settings(&terms->candidate, &experiment->candidate);
 		terms->nrelations = experiment->nrelations;
@@ -156,6 +158,23 @@ arrange_release_at_exit(void)
 }
 
 /*
+ * Could this execution run in either arm?  One that could not runs in neither,
+ * so that the arms stay alike.
+ */
+static bool
+suits_both_arms(PlannedStmt *stmt, const ServoRule *rule, const Terms *terms)
+{
+	static const ServoSettings none;
+	const ServoSettings *plan = rule && rule->acts ? &rule->plan : &none;
+	const ServoSettings *control = rule && rule->acts && !terms->is_watch ? &rule->execute : &none;
+
+	return servo_may_alternate(servo_marked(stmt->invalItems, SERVO_MARK_ORDER),
+							   servo_differing_knobs(control, &terms->candidate)) &&
+		servo_memory_has_room(servo_extra_memory(stmt, plan, control)) &&
+		servo_memory_has_room(servo_extra_memory(stmt, plan, &terms->candidate));
+}
+
+/*
  * Draw an arm if this execution may take part, and if so replace "execute",
  * the rule's execute settings, by the arm's.  The ticket must be blank.
  */
@@ -164,11 +183,13 @@ servo_draw(ServoExperimentSlot *slot, PlannedStmt *stmt, const ServoMatch *match
 		   ServoTicket *ticket, ServoSettings *execute)
 {
 	ServoExperiment *experiment = &slot->experiment;
+	const ServoRule *rule = match->skip == SERVO_SKIP_RELATIONS ? NULL : match->rule;
 	Terms		terms;
+	bool		suitable;
 	double		coin;
 
-	if (match->skip != SERVO_SKIP_NONE ||
-		!read_terms(slot, stmt->queryId, match->rule, &terms) ||
+	if ((rule && match->skip != SERVO_SKIP_NONE) ||
+		!read_terms(slot, stmt->queryId, rule, &terms) ||
 		!servo_relations_match(stmt->invalItems, terms.relations, terms.nrelations) ||
 		!servo_session_is_tunable())
 		return;
@@ -178,6 +199,7 @@ servo_draw(ServoExperimentSlot *slot, PlannedStmt *stmt, const ServoMatch *match
 		return;
 	}
 
+	suitable = suits_both_arms(stmt, rule, &terms);
 	arrange_release_at_exit();
 
 	/* Not the generator behind random(), whose sequence a client may rely on. */
@@ -193,9 +215,9 @@ servo_draw(ServoExperimentSlot *slot, PlannedStmt *stmt, const ServoMatch *match
 		ticket->is_candidate = coin >= ticket->control_share;
 		ticket->slot = slot;
 
-		if (ticket->control_share >= 1)
+		if (suitable && ticket->control_share >= 1)
 			experiment->calibrations++;
-		else if (take_place(ticket, terms.max_concurrent))
+		else if (suitable && take_place(ticket, terms.max_concurrent))
 			experiment->arms[ticket->is_candidate].starts++;
 		else
 		{
@@ -241,6 +263,26 @@ end_report(const ServoTicket *ticket, BreakerTrip before)
 					   servo_trip_name(after)),
 				errhidestmt(true),
 				errhidecontext(true));
+}
+
+/* The execution cannot run in the arm that it drew after all. */
+void
+servo_withdraw(ServoTicket *ticket)
+{
+	BreakerTrip before;
+	ServoExperiment *experiment;
+
+	servo_release_place(ticket);
+	if (ticket->slot && (experiment = begin_report(ticket, &before)) != NULL)
+	{
+		if (ticket->control_share >= 1)
+			experiment->calibrations--;
+		else
+			experiment->arms[ticket->is_candidate].starts--;
+		experiment->undrawn++;
+		end_report(ticket, before);
+	}
+	ticket->slot = NULL;
 }
 
 static void

@@ -11,8 +11,8 @@
 #include "breaker.h"
 #include "datatype/timestamp.h"
 #include "directory.h"
+#include "match.h"
 #include "port/atomics.h"
-#include "rules.h"
 #include "storage/lwlock.h"
 #include "storage/spin.h"
 
@@ -45,7 +45,8 @@ typedef struct ServoExperiment
 	Oid			dbid;
 	int64		queryid;
 	bool		is_watch;
-	uint32		rule_version;	/* of the rule at the start, or 0 */
+	int32		rule_number;	/* of the rule that it concerns, or 0 */
+	uint32		rule_version;	/* of that rule at the start, or 0 */
 	double		control_share;
 	int			max_concurrent;
 	double		lease_end;		/* by servo_clock(); may be infinite */
@@ -100,14 +101,6 @@ servo_find_experiment(int64 queryid)
 	return slot < 0 ? NULL : &servo_experiments->slots[slot];
 }
 
-static inline const ServoRule *
-servo_find_rule(int64 queryid)
-{
-	List	   *rules = servo_find_rules(queryid);
-
-	return rules ? linitial(rules) : NULL;
-}
-
 static inline uint32
 servo_rule_version(const ServoRule *rule)
 {
@@ -125,6 +118,7 @@ extern const char *servo_trip_name(BreakerTrip trip);
 extern bool servo_is_suspended(int64 queryid, const ServoRule *rule);
 extern void servo_draw(ServoExperimentSlot *slot, PlannedStmt *stmt, const ServoMatch *match,
 					   ServoTicket *ticket, ServoSettings *execute);
+extern void servo_withdraw(ServoTicket *ticket);
 extern void servo_release_place(ServoTicket *ticket);
 extern void servo_report_completion(const ServoTicket *ticket, const ServoOutcome *outcome);
 extern void servo_report_failure(ServoTicket *ticket, int sqlstate);

@@ -48,10 +48,46 @@ write_slot(int slot, const ServoExperiment *experiment)
 }
 
 static bool
+has_relation(const Oid *relations, int count, Oid relation)
+{
+	for (int i = 0; i < count; i++)
+		if (relations[i] == relation)
+			return true;
+	return false;
+}
+
+static bool
+covers_relations(const ServoRule *rule, const ServoExperiment *trial)
+{
+	bool		same = true;
+
+	for (int i = 0; i < rule->nrelations; i++)
+		same &= has_relation(trial->relations, trial->nrelations, rule->relations[i]);
+	for (int i = 0; i < trial->nrelations; i++)
+		same &= has_relation(rule->relations, rule->nrelations, trial->relations[i]);
+	return same || rule->nrelations < 0 || trial->nrelations < 0;
+}
+
+/* The rule that an experiment concerns now, or NULL. */
+static const ServoRule *
+find_rule(const ServoExperiment *experiment)
+{
+	List	   *rules = servo_find_rules(experiment->queryid);
+
+	if (experiment->is_watch)
+		return servo_rule_numbered(rules, experiment->rule_number);
+	foreach_ptr(ServoRule, rule, rules)
+	{
+		if (covers_relations(rule, experiment))
+			return rule;
+	}
+	return NULL;
+}
+
+static bool
 is_superseded(const ServoExperiment *experiment)
 {
-	return experiment->rule_version !=
-		servo_rule_version(servo_find_rule(experiment->queryid));
+	return experiment->rule_version != servo_rule_version(find_rule(experiment));
 }
 
 static bool
@@ -104,14 +140,20 @@ install(ServoExperiment *experiment, const ServoRule *rule)
 	int64		spare_generation = 0;
 	int			slot;
 
-	if (servo_is_suspended(experiment->queryid, rule))
-		ereport(ERROR,
-				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("the rule for query %" PRId64 " is suspended", experiment->queryid),
-				errhint("Revert the rule, or end its watch."));
-
 	experiment->dbid = MyDatabaseId;
+	experiment->rule_number = rule ? rule->number : 0;
 	experiment->rule_version = servo_rule_version(rule);
+
+	/* Replacing a tripped watch would lift the suspension, whichever rule's it is. */
+	foreach_ptr(ServoRule, each, servo_find_rules(experiment->queryid))
+	{
+		if (servo_is_suspended(experiment->queryid, each))
+			ereport(ERROR,
+					errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("the rule for query %" PRId64 " is suspended", experiment->queryid),
+					errhint("Revert the rule, or end its watch."));
+	}
+
 	experiment->started_at = GetCurrentTimestamp();
 	breaker_init(&experiment->breaker, experiment->is_watch);
 
@@ -177,7 +219,7 @@ pgservo_start_trial(PG_FUNCTION_ARGS)
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("max_concurrent must be at least 1"));
 
-	rule = servo_find_rule(trial.queryid);
+	rule = find_rule(&trial);
 	if (rule && rule->pinned)
 		ereport(ERROR,
 				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -190,7 +232,7 @@ Datum
 pgservo_start_watch(PG_FUNCTION_ARGS)
 {
 	ServoExperiment watch = {.is_watch = true, .nrelations = -1};
-	const ServoRule *rule;
+	const ServoRule *rule = NULL;
 
 	require_arguments(fcinfo, 2);
 	watch.queryid = PG_GETARG_INT64(0);
@@ -202,8 +244,12 @@ pgservo_start_watch(PG_FUNCTION_ARGS)
 				errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("control_share must be above 0 and at most 0.5"));
 
-	rule = servo_find_rule(watch.queryid);
-	if (!rule || !rule->acts || rule->pinned || !rule->valid || rule->execute.count == 0)
+	foreach_ptr(ServoRule, each, servo_find_rules(watch.queryid))
+	{
+		if (rule == NULL && servo_is_kept(each) && each->valid && each->execute.count > 0)
+			rule = each;
+	}
+	if (rule == NULL)
 		ereport(ERROR,
 				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("query %" PRId64 " has no kept rule with execute settings that this server can apply",
@@ -316,6 +362,7 @@ write_arms(FunctionCallInfo fcinfo, const ServoExperiment *experiment)
 		servo_add(&row, Int64GetDatum(arm->cancels));
 		servo_add(&row, Int64GetDatum(arm->workers_planned));
 		servo_add(&row, Int64GetDatum(arm->workers_launched));
+		servo_add_if(&row, experiment->rule_number != 0, Int32GetDatum(experiment->rule_number));
 		servo_put_row(fcinfo, &row);
 	}
 }

@@ -12,6 +12,7 @@
 #include "commands/explain_format.h"
 #include "commands/explain_state.h"
 #include "execution.h"
+#include "planner.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
@@ -137,9 +138,37 @@ show_relations(PlannedStmt *stmt, ExplainState *es)
 }
 
 static void
+show_report(const ServoReport *report, ExplainState *es)
+{
+	List	   *pairs = NIL;
+
+	ExplainPropertyText(label("Plan Mode", es), servo_mode_name(report->mode), es);
+
+	/* An alias is safe as a key only in JSON, which escapes it. */
+	if (es->format == EXPLAIN_FORMAT_JSON)
+	{
+		ExplainOpenGroup("Estimates", "Estimates", true, es);
+		foreach_ptr(ServoEstimate, estimate, report->estimates)
+			ExplainPropertyFloat(estimate->name, NULL, estimate->rows, 0, es);
+		ExplainCloseGroup("Estimates", "Estimates", true, es);
+	}
+	else if (report->estimates != NIL)
+	{
+		foreach_ptr(ServoEstimate, estimate, report->estimates)
+			pairs = lappend(pairs, psprintf("%s = %.0f", estimate->name, estimate->rows));
+		ExplainPropertyList(label("Estimates", es), pairs, es);
+	}
+	if (report->cost_ratio > 0)
+		ExplainPropertyFloat(label("Cost Ratio", es), NULL, report->cost_ratio,
+							 report->cost_ratio < 0.1 ? 12 : 3, es);
+}
+
+static void
 show_plan(PlannedStmt *stmt, IntoClause *into, ExplainState *es, const char *text,
 		  ParamListInfo params, QueryEnvironment *env)
 {
+	const ServoReport *report = servo_report_of(stmt);
+	const char *order = servo_order_name(servo_marked(stmt->invalItems, SERVO_MARK_ORDER));
 	ServoExecution *execution;
 
 	if (prev_per_plan)
@@ -154,11 +183,19 @@ show_plan(PlannedStmt *stmt, IntoClause *into, ExplainState *es, const char *tex
 						execution->has_rule ? "skipped" : "none", es);
 	if (execution->state[0] != '\0')
 		ExplainPropertyText(label("State", es), execution->state, es);
+	if (execution->number > 0)
+		ExplainPropertyInteger(label("Rule Number", es), NULL, execution->number, es);
 	if (execution->skip != SERVO_SKIP_NONE)
 		ExplainPropertyText(label("Skip Reason", es), servo_skip_name(execution->skip), es);
 	show_settings("Settings", &execution->plan, es);
 	show_settings("Execute Settings", &execution->execute, es);
+	if (execution->extra_memory > 0)
+		ExplainPropertyUInteger(label("Extra Memory", es), "bytes", execution->extra_memory, es);
 	show_relations(stmt, es);
+	if (report)
+		show_report(report, es);
+	if (order)
+		ExplainPropertyText(label("Rows Depend On", es), order, es);
 	ExplainPropertyInteger(label("Plan Fingerprint", es), NULL, servo_fingerprint(stmt), es);
 	ExplainCloseGroup("Servo", "Servo", true, es);
 }

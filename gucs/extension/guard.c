@@ -1,12 +1,360 @@
+/*-------------------------------------------------------------------------
+ *
+ * guard.c
+ *	  The breaker that every kept rule has, with or without a daemon.
+ *
+ * controls.c decides; this file keeps its state for each rule that runs.  The
+ * table is set-associative, as in stats.c.  Readers take no lock: an entry that
+ * is being replaced can mislead one execution, and do no more.
+ *
+ *-------------------------------------------------------------------------
+ */
 #include "postgres.h"
 
+#include <math.h>
+
+#include "access/xact.h"
+#include "common/hashfn.h"
+#include "common/pg_prng.h"
+#include "controls.h"
+#include "directory.h"
+#include "guard.h"
 #include "row.h"
+#include "storage/proc.h"
+#include "storage/shmem.h"
+#include "storage/spin.h"
+#include "utils/timestamp.h"
+
+#define BUCKET_ENTRIES		16
+#define NUM_BUCKETS			((servo_max_stats + BUCKET_ENTRIES - 1) / BUCKET_ENTRIES)
+
+#define LONGEST_CONTROL_MS	30000.0
+
+/* No client waits less, so ratios between shorter times mean nothing. */
+#define ROUND_TRIP_MS		0.02
+
+/* A cached plan is made for the control, and twice more to go back. */
+#define PLANNINGS_PER_CONTROL	3
+
+typedef struct Entry
+{
+	Controls	controls;
+	ControlsBar bar;			/* at the latest call */
+	int64		calls[2];		/* by "is it a control?" */
+	double		total_ms[2];
+	int64		fingerprint;
+	TimestampTz since;
+	TimestampTz last;
+} Entry;
+
+typedef struct Bucket
+{
+	slock_t		mutex;
+	ServoGuardKey keys[BUCKET_ENTRIES];
+	Entry		entries[BUCKET_ENTRIES];
+} Bucket;
+
+static const char *const verdict_names[] = {
+	[CONTROLS_SLOWDOWN] = "slowdown",
+	[CONTROLS_SLOWER_THAN_PROOF] = "slower_than_proof",
+	[CONTROLS_RESOURCES] = "resources",
+};
+
+static const char *const bar_names[] = {
+	[CONTROLS_CHANGE_ROWS] = "rows_depend_on_plan",
+	[CONTROLS_TOO_SLOW] = "too_slow",
+};
+
+static Bucket *buckets;
 
 PG_FUNCTION_INFO_V1(pgservo_stat_rules);
 
+Size
+servo_guards_size(void)
+{
+	return mul_size(NUM_BUCKETS, sizeof(Bucket));
+}
+
+void
+servo_guards_attach(void)
+{
+	bool		found;
+
+	buckets = ShmemInitStruct("pgservo guards", servo_guards_size(), &found);
+	if (found)
+		return;
+	memset(buckets, 0, servo_guards_size());
+	for (int i = 0; i < NUM_BUCKETS; i++)
+		SpinLockInit(&buckets[i].mutex);
+}
+
+static ServoGuardKey
+key_of(int64 queryid, const ServoRule *rule)
+{
+	return (ServoGuardKey) {
+		queryid, MyDatabaseId, hash_combine(rule->version, murmurhash64(rule->changed_at))
+	};
+}
+
+static Bucket *
+bucket_of(const ServoGuardKey *key)
+{
+	uint64		rest = (uint64) key->dbid << 32 | key->rule;
+
+	return &buckets[murmurhash64(key->queryid ^ murmurhash64(rest)) % NUM_BUCKETS];
+}
+
+static Entry *
+find_entry(Bucket *bucket, const ServoGuardKey *key)
+{
+	for (int i = 0; i < BUCKET_ENTRIES; i++)
+		if (memcmp(&bucket->keys[i], key, sizeof(ServoGuardKey)) == 0)
+			return &bucket->entries[i];
+	return NULL;
+}
+
+bool
+servo_guard_has_tripped(int64 queryid, const ServoRule *rule)
+{
+	ServoGuardKey key = key_of(queryid, rule);
+	Entry	   *entry = find_entry(bucket_of(&key), &key);
+
+	return entry && entry->controls.verdict != CONTROLS_NO_HARM;
+}
+
+static bool
+may_alternate(const ServoRule *rule, ServoOrder order)
+{
+	return servo_may_alternate(order, rule->plan.knobs | rule->execute.knobs);
+}
+
+/* A control must not be what makes a statement reach its timeout. */
+static bool
+is_too_slow(const Controls *controls)
+{
+	return controls->control_ms > LONGEST_CONTROL_MS ||
+		(StatementTimeout > 0 && controls->control_ms > StatementTimeout / 2.0) ||
+		(TransactionTimeout > 0 && controls->control_ms > TransactionTimeout / 2.0);
+}
+
+/* Is the execution that is about to be planned or started a control? */
+bool
+servo_guard_take_control(int64 queryid, const ServoRule *rule, ServoOrder order)
+{
+	ServoGuardKey key = key_of(queryid, rule);
+	Bucket	   *bucket = bucket_of(&key);
+	Entry	   *entry = find_entry(bucket, &key);
+	double		now_ms;
+	bool		taken;
+
+	if (entry == NULL || !entry->controls.due || !may_alternate(rule, order))
+		return false;
+
+	now_ms = 1000 * servo_clock();
+	SpinLockAcquire(&bucket->mutex);
+	entry = find_entry(bucket, &key);
+	taken = entry && !is_too_slow(&entry->controls) && controls_take(&entry->controls, now_ms);
+	SpinLockRelease(&bucket->mutex);
+	return taken;
+}
+
+static ControlsTime
+time_of(double ms)
+{
+	return (ControlsTime) {ms, log(ms + ROUND_TRIP_MS)};
+}
+
+static double
+proved_ms(const ServoRule *rule, const char *key)
+{
+	double		ms;
+
+	if (rule->evidence == NULL || !JB_ROOT_IS_OBJECT(rule->evidence) ||
+		!servo_json_number(getKeyJsonValueFromContainer(&rule->evidence->root, key, strlen(key), NULL),
+						   &ms))
+		return 0;
+	return ms > 0 && isfinite(ms) ? ms : 0;
+}
+
+/* A tripped entry is the last to go, since that would let its rule act again. */
+static bool
+goes_before(const Entry *a, const Entry *b)
+{
+	bool		a_tripped = a->controls.verdict != CONTROLS_NO_HARM;
+	bool		b_tripped = b->controls.verdict != CONTROLS_NO_HARM;
+
+	return a_tripped != b_tripped ? b_tripped : a->last < b->last;
+}
+
+static void
+add_entry(Bucket *bucket, const ServoGuardKey *key, const ServoRule *rule)
+{
+	TimestampTz now = GetCurrentStatementStartTimestamp();
+	double		rule_ms = proved_ms(rule, "candidate_ms");
+	ControlsProof proof = {
+		.slowest_ms = proved_ms(rule, "slowest_ms"), .baseline_ms = proved_ms(rule, "baseline_ms")
+	};
+	Entry		entry = {.since = now, .last = now};
+	int			place = 0;
+
+	if (rule_ms > 0)
+		proof.rule = time_of(rule_ms);
+	controls_init(&entry.controls, &proof);
+
+	SpinLockAcquire(&bucket->mutex);
+	if (find_entry(bucket, key) == NULL)
+	{
+		for (int i = 1; i < BUCKET_ENTRIES; i++)
+			if (goes_before(&bucket->entries[i], &bucket->entries[place]))
+				place = i;
+		bucket->entries[place] = entry;
+		pg_write_barrier();
+		bucket->keys[place] = *key;
+	}
+	SpinLockRelease(&bucket->mutex);
+}
+
+/* An execution of a kept rule is starting.  The caller says if it is a control. */
+void
+servo_guard_begin(ServoGuard *guard, PlannedStmt *stmt, const ServoRule *rule)
+{
+	Bucket	   *bucket;
+
+	guard->key = key_of(stmt->queryId, rule);
+	guard->may_alternate = may_alternate(rule, servo_marked(stmt->invalItems, SERVO_MARK_ORDER));
+	guard->overhead_ms = PLANNINGS_PER_CONTROL *
+		(servo_marked(stmt->invalItems, SERVO_MARK_PLANNING_US) / 1000.0);
+
+	bucket = bucket_of(&guard->key);
+	if (find_entry(bucket, &guard->key) == NULL)
+		add_entry(bucket, &guard->key, rule);
+}
+
+static void
+add_time(Entry *entry, const ServoGuard *guard, ControlsTime time, double coin)
+{
+	entry->calls[guard->is_control]++;
+	entry->total_ms[guard->is_control] += time.ms;
+	entry->bar = !guard->may_alternate ? CONTROLS_CHANGE_ROWS :
+		is_too_slow(&entry->controls) ? CONTROLS_TOO_SLOW : CONTROLS_ALLOWED;
+
+	if (guard->is_control)
+		controls_add_control(&entry->controls, time, guard->overhead_ms, coin);
+	else
+		controls_add_rule(&entry->controls, time, entry->bar, guard->overhead_ms, coin);
+}
+
+/* Returns whether this stopped the rule.  "outcome" is NULL if it was cut short. */
+static bool
+report(const ServoGuard *guard, PlannedStmt *stmt, double ms, const ServoOutcome *outcome,
+	   bool out_of_resources)
+{
+	Bucket	   *bucket = bucket_of(&guard->key);
+	TimestampTz now = GetCurrentStatementStartTimestamp();
+	ControlsTime time = time_of(ms);
+	double		coin = pg_prng_double(&pg_global_prng_state);
+	ControlsVerdict verdict = CONTROLS_NO_HARM;
+	bool		due = false;
+	Entry	   *entry;
+
+	SpinLockAcquire(&bucket->mutex);
+	entry = find_entry(bucket, &guard->key);
+	if (entry && entry->controls.verdict == CONTROLS_NO_HARM)
+	{
+		if (out_of_resources)
+			entry->controls.verdict = CONTROLS_RESOURCES;
+		else
+			add_time(entry, guard, time, coin);
+		if (outcome && !guard->is_control)
+			entry->fingerprint = outcome->fingerprint;
+		entry->last = Max(entry->last, now);
+		verdict = entry->controls.verdict;
+		due = entry->controls.due;
+	}
+	SpinLockRelease(&bucket->mutex);
+
+	/* A control needs the stock plan, which only planning again can give. */
+	if (due && servo_marked(stmt->invalItems, SERVO_MARK_OFFER) != 0)
+		servo_retire_plan(stmt);
+
+	/* The statement and its context can hold parameter values. */
+	if (verdict != CONTROLS_NO_HARM)
+		ereport(LOG_SERVER_ONLY,
+				errmsg("pgservo: rule for query %" PRId64 " in database %u stopped by the breaker: %s",
+					   guard->key.queryid, MyDatabaseId, verdict_names[verdict]),
+				errhidestmt(true),
+				errhidecontext(true));
+	return verdict != CONTROLS_NO_HARM;
+}
+
+void
+servo_guard_report(const ServoGuard *guard, PlannedStmt *stmt, const ServoOutcome *outcome)
+{
+	/* Otherwise each session would run its cached plan once more. */
+	if (report(guard, stmt, outcome->ms, outcome, false))
+		servo_broadcast_replan();
+}
+
+/*
+ * Call while the error is being handled.  A cancelled execution would have
+ * taken at least this long.  Other errors say nothing about the rule.
+ */
+void
+servo_guard_report_failure(ServoGuard *guard, PlannedStmt *stmt, double ms, int sqlstate)
+{
+	bool		out_of_resources = !guard->is_control &&
+		ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_INSUFFICIENT_RESOURCES;
+
+	if (servo_is_guarded(guard) && (out_of_resources || sqlstate == ERRCODE_QUERY_CANCELED))
+		(void) report(guard, stmt, ms, NULL, out_of_resources);
+	guard->key.dbid = InvalidOid;
+}
+
+/* Entries outlive the rules that they were made for, and those are left out. */
+static void
+write_row(FunctionCallInfo fcinfo, const ServoGuardKey *key, const Entry *entry)
+{
+	foreach_ptr(ServoRule, rule, servo_find_rules(key->queryid))
+	{
+		ServoRow	row = {0};
+
+		if (key_of(key->queryid, rule).rule != key->rule)
+			continue;
+		servo_add(&row, Int64GetDatum(key->queryid));
+		servo_add(&row, Int32GetDatum(rule->number));
+		for (int is_control = 0; is_control < 2; is_control++)
+		{
+			servo_add(&row, Int64GetDatum(entry->calls[is_control]));
+			servo_add(&row, Float8GetDatum(entry->total_ms[is_control]));
+		}
+		servo_add_if(&row, entry->calls[false] > 0, Float8GetDatum(entry->controls.rule_ms));
+		servo_add_if(&row, entry->controls.has_live_control,
+					 Float8GetDatum(entry->controls.control_ms));
+		servo_add_text(&row, bar_names[entry->bar]);
+		servo_add_text(&row, verdict_names[entry->controls.verdict]);
+		servo_add(&row, TimestampTzGetDatum(entry->since));
+		servo_add(&row, TimestampTzGetDatum(entry->last));
+		servo_add_if(&row, entry->fingerprint != 0, Int64GetDatum(entry->fingerprint));
+		servo_put_row(fcinfo, &row);
+	}
+}
+
+/* Empty without preloading, so that the rules can still be listed. */
 Datum
 pgservo_stat_rules(PG_FUNCTION_ARGS)
 {
+	Bucket	   *copy = palloc_object(Bucket);
+
 	InitMaterializedSRF(fcinfo, 0);
+	for (int b = 0; servo_preloaded && b < NUM_BUCKETS; b++)
+	{
+		SpinLockAcquire(&buckets[b].mutex);
+		*copy = buckets[b];
+		SpinLockRelease(&buckets[b].mutex);
+
+		for (int i = 0; i < BUCKET_ENTRIES; i++)
+			if (copy->keys[i].dbid == MyDatabaseId)
+				write_row(fcinfo, &copy->keys[i], &copy->entries[i]);
+	}
 	return (Datum) 0;
 }

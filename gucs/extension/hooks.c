@@ -1,7 +1,7 @@
 /*-------------------------------------------------------------------------
  *
  * hooks.c
- *	  The planner, executor and utility hooks.
+ *	  The executor and utility hooks.
  *
  * Every hook opens a scope, also for a statement with no rule, because it may
  * be running inside one that has.  Parallel workers do no more than that: they
@@ -14,10 +14,8 @@
 #include "access/parallel.h"
 #include "execution.h"
 #include "executor/executor.h"
-#include "optimizer/planner.h"
 #include "tcop/utility.h"
 
-static planner_hook_type next_planner;
 static ExecutorStart_hook_type next_start;
 static ExecutorRun_hook_type next_run;
 static ExecutorFinish_hook_type next_finish;
@@ -29,6 +27,7 @@ typedef struct Wrapper
 {
 	ServoCaller caller;
 	int			nesting;
+	bool		exempt;			/* from rules */
 } Wrapper;
 
 static Wrapper wrapper = {SERVO_CALLER_PLAIN, 0};
@@ -41,45 +40,17 @@ typedef struct Visit
 	instr_time	began;
 } Visit;
 
-static PlannedStmt *
-servo_planner(Query *query, const char *text, int options, ParamListInfo params)
+/* How the statement that is being planned or started came to be run. */
+ServoCaller
+servo_caller(void)
 {
-	List	   *marks = NIL;
-	const ServoSettings *settings = NULL;
-	ServoScope	scope;
-	PlannedStmt *stmt;
+	return wrapper.nesting == servo_nesting ? wrapper.caller : SERVO_CALLER_PLAIN;
+}
 
-	if (!IsParallelWorker())
-	{
-		ServoMatch	match;
-
-		marks = servo_mark_relations(query);
-		match = servo_match(query->queryId, marks);
-		if (match.applies)
-		{
-			settings = &match.rule->plan;
-			marks = servo_mark_planned(marks, match.rule->plan_version);
-		}
-		servo_note_planning(query->queryId, settings ? match.rule->plan_version : 0);
-	}
-
-	servo_scope_enter(&scope, settings, NULL);
-	PG_TRY();
-	{
-		stmt = next_planner(query, text, options, params);
-	}
-	PG_CATCH();
-	{
-		servo_scope_unwind(&scope);
-		PG_RE_THROW();
-	}
-	PG_END_TRY();
-	servo_scope_leave(&scope);
-
-	if (servo_counters_eflag() != 0 && servo_has_merge_join(stmt))
-		marks = servo_mark_merge_join(marks);
-	stmt->invalItems = stmt->invalItems ? list_concat(stmt->invalItems, marks) : marks;
-	return stmt;
+bool
+servo_caller_is_exempt(void)
+{
+	return wrapper.nesting == servo_nesting && wrapper.exempt;
 }
 
 static inline void
@@ -96,16 +67,20 @@ begin_visit(Visit *visit, ServoExecution *execution, bool with_settings)
 }
 
 static inline void
+stop_clock(Visit *visit)
+{
+	instr_time	now;
+
+	INSTR_TIME_SET_CURRENT(now);
+	INSTR_TIME_ACCUM_DIFF(visit->execution->elapsed, now, visit->began);
+}
+
+static inline void
 end_visit(Visit *visit)
 {
 	servo_scope_leave(&visit->scope);
 	if (visit->execution)
-	{
-		instr_time	now;
-
-		INSTR_TIME_SET_CURRENT(now);
-		INSTR_TIME_ACCUM_DIFF(visit->execution->elapsed, now, visit->began);
-	}
+		stop_clock(visit);
 }
 
 /* Call in PG_CATCH. */
@@ -114,18 +89,20 @@ fail_visit(Visit *visit)
 {
 	servo_scope_unwind(&visit->scope);
 	if (visit->execution)
-		servo_report_failure(&visit->execution->ticket, geterrcode());
+	{
+		stop_clock(visit);
+		servo_execution_fail(visit->execution, geterrcode());
+	}
 	PG_RE_THROW();
 }
 
 static void
 servo_start(QueryDesc *query, int eflags)
 {
-	ServoCaller caller = wrapper.nesting == servo_nesting ? wrapper.caller : SERVO_CALLER_PLAIN;
 	ServoExecution prepared;
 	Visit		visit;
 
-	if (!IsParallelWorker() && servo_execution_prepare(&prepared, query, eflags, caller))
+	if (!IsParallelWorker() && servo_execution_prepare(&prepared, query, eflags, servo_caller()))
 		begin_visit(&visit, &prepared, true);
 	else
 		begin_visit(&visit, NULL, false);
@@ -165,9 +142,8 @@ servo_run(QueryDesc *query, ScanDirection direction, uint64 count)
 	PG_END_TRY();
 	end_visit(&visit);
 
-	/* A portal that has run out stays open until the client's next message. */
-	if (visit.execution && (count == 0 || query->estate->es_processed < count))
-		servo_release_place(&visit.execution->ticket);
+	if (visit.execution)
+		servo_execution_fetched(visit.execution, count);
 }
 
 static void
@@ -231,6 +207,21 @@ is_wrapper(Node *statement, ServoCaller *caller)
 	}
 }
 
+/*
+ * CREATE MATERIALIZED VIEW runs its query as stored, with no id and so with no
+ * rule.  EXPLAIN must not show it with one.
+ */
+static bool
+explains_materialized_view(Node *statement)
+{
+	Node	   *inner = IsA(statement, ExplainStmt) ? ((ExplainStmt *) statement)->query : NULL;
+
+	if (inner && IsA(inner, Query))
+		inner = ((Query *) inner)->utilityStmt;
+	return inner && IsA(inner, CreateTableAsStmt) &&
+		((CreateTableAsStmt *) inner)->objtype == OBJECT_MATVIEW;
+}
+
 static void
 servo_utility(PlannedStmt *stmt, const char *text, bool read_only_tree,
 			  ProcessUtilityContext context, ParamListInfo params,
@@ -241,14 +232,10 @@ servo_utility(PlannedStmt *stmt, const char *text, bool read_only_tree,
 	const bool	nests = !is_wrapper(stmt->utilityStmt, &caller);
 	ServoScope	scope;
 
-	/*
-	 * The scope pushes values only inside the planner or executor, where the
-	 * statement cannot end the transaction under it.
-	 */
 	if (nests)
 		servo_scope_enter(&scope, NULL, NULL);
 	else
-		wrapper = (Wrapper) {caller, servo_nesting};
+		wrapper = (Wrapper) {caller, servo_nesting, explains_materialized_view(stmt->utilityStmt)};
 
 	PG_TRY();
 	{
@@ -279,8 +266,6 @@ servo_request_explain(bool wanted)
 void
 servo_hooks_init(void)
 {
-	next_planner = planner_hook ? planner_hook : standard_planner;
-	planner_hook = servo_planner;
 	next_start = ExecutorStart_hook ? ExecutorStart_hook : standard_ExecutorStart;
 	ExecutorStart_hook = servo_start;
 	next_run = ExecutorRun_hook ? ExecutorRun_hook : standard_ExecutorRun;

@@ -4,7 +4,10 @@
  *	  The allow-list, and checking settings against it.
  *
  * A setting belongs here only if any role may SET it and no value of it can
- * change what a statement means.
+ * change what a statement means.  It must be a Boolean or a number with no
+ * assign hook, because scope.c writes to its variable.  plan_cache_mode is the
+ * exception: it is read before our hook, so it is never pushed, and planner.c
+ * gets its effect in another way.
  *
  *-------------------------------------------------------------------------
  */
@@ -31,13 +34,14 @@ typedef struct Knob
 } Knob;
 
 static const Knob knobs[] = {
-	{"work_mem", EXECUTOR_TOO},
-	{"hash_mem_multiplier", EXECUTOR_TOO},
+	[SERVO_WORK_MEM] = {"work_mem", EXECUTOR_TOO},
+	[SERVO_HASH_MEM_MULTIPLIER] = {"hash_mem_multiplier", EXECUTOR_TOO},
+	[SERVO_TUPLE_QUEUE_SIZE] = {"pgservo.tuple_queue_size", EXECUTOR_TOO},
+	[SERVO_TUPLE_BATCH_SIZE] = {"pgservo.tuple_batch_size", EXECUTOR_TOO},
+	[SERVO_TUPLE_SPILL_RATIO] = {"pgservo.tuple_spill_ratio", EXECUTOR_TOO},
+	[SERVO_PLAN_CACHE_MODE] = {"plan_cache_mode", PLANNER_ONLY},
 	{"parallel_leader_participation", EXECUTOR_TOO},
 	{"effective_io_concurrency", EXECUTOR_TOO},
-	{"pgservo.tuple_queue_size", EXECUTOR_TOO},
-	{"pgservo.tuple_batch_size", EXECUTOR_TOO},
-	{"pgservo.tuple_spill_ratio", EXECUTOR_TOO},
 	{"pgservo.scan_initial_chunk", EXECUTOR_TOO},
 	{"pgservo.scan_min_chunk", EXECUTOR_TOO},
 	{"pgservo.scan_max_chunk", EXECUTOR_TOO},
@@ -56,6 +60,7 @@ static const Knob knobs[] = {
 	{"cpu_tuple_cost", PLANNER_ONLY},
 	{"cpu_index_tuple_cost", PLANNER_ONLY},
 	{"cpu_operator_cost", PLANNER_ONLY},
+	{"cursor_tuple_fraction", PLANNER_ONLY},
 	{"effective_cache_size", PLANNER_ONLY},
 	{"from_collapse_limit", PLANNER_ONLY},
 	{"join_collapse_limit", PLANNER_ONLY},
@@ -166,6 +171,23 @@ invalid_value(config_handle *handle, const char *value)
 					value, handle->name, expected);
 }
 
+/* Of a value that the setting has accepted. */
+double
+servo_value_number(config_handle *handle, const char *value)
+{
+	bool		on = false;
+	int			whole = 0;
+	double		real = 0;
+
+	if (handle->vartype == PGC_BOOL)
+		return parse_bool(value, &on) && on;
+	if (handle->vartype == PGC_INT && parse_int(value, &whole, handle->flags, NULL))
+		return whole;
+	if (handle->vartype == PGC_REAL && parse_real(value, &real, handle->flags, NULL))
+		return real;
+	return 0;
+}
+
 static bool
 acts_after_planning(int knob, const char *value)
 {
@@ -201,6 +223,9 @@ add_setting(ServoSettings *settings, ServoStage stage, const char *name,
 		return psprintf("the value of \"%s\" is longer than %d bytes",
 						name, SERVO_VALUE_SIZE - 1);
 
+	if (knob == SERVO_PLAN_CACHE_MODE && pg_strcasecmp(value, "force_custom_plan") != 0)
+		return psprintf("in a rule, \"%s\" can only be \"force_custom_plan\"", name);
+
 	item = &settings->items[settings->count];
 	item->knob = knob;
 	strncpy(item->value, value, SERVO_VALUE_SIZE);
@@ -216,6 +241,7 @@ add_setting(ServoSettings *settings, ServoStage stage, const char *name,
 		return psprintf("\"%s\" cannot act after planning: move it from execute_settings to settings",
 						name);
 
+	item->number = servo_value_number(handle, item->value);
 	settings->knobs |= SERVO_KNOB(knob);
 	settings->count++;
 	return NULL;
@@ -271,6 +297,31 @@ servo_hash_settings(const ServoSettings *settings)
 		return 0;
 	return hash_bytes((const unsigned char *) settings->items,
 					  settings->count * sizeof(ServoSetting)) | 1;
+}
+
+/* NULL if the settings, which may be NULL themselves, do not hold it. */
+const ServoSetting *
+servo_find_setting(const ServoSettings *settings, int knob)
+{
+	for (int i = 0; settings && i < settings->count; i++)
+		if (settings->items[i].knob == knob)
+			return &settings->items[i];
+	return NULL;
+}
+
+ServoKnobSet
+servo_differing_knobs(const ServoSettings *a, const ServoSettings *b)
+{
+	ServoKnobSet differing = a->knobs ^ b->knobs;
+
+	for (int i = 0; i < a->count; i++)
+	{
+		const ServoSetting *other = servo_find_setting(b, a->items[i].knob);
+
+		if (other && other->number != a->items[i].number)
+			differing |= SERVO_KNOB(other->knob);
+	}
+	return differing;
 }
 
 Datum

@@ -7,7 +7,10 @@
  */
 #include "postgres.h"
 
+#include "common/hashfn.h"
 #include "experiment.h"
+#include "guard.h"
+#include "match.h"
 #include "nodes/miscnodes.h"
 #include "utils/fmgrprotos.h"
 #include "utils/plancache.h"
@@ -23,6 +26,11 @@ static const char *const skip_names[] = {
 	[SERVO_SKIP_SUSPENDED] = "suspended",
 	[SERVO_SKIP_CLIENT_SETTING] = "client_setting",
 	[SERVO_SKIP_CACHED_PLAN] = "cached_plan",
+	[SERVO_SKIP_ENVELOPE] = "outside_envelope",
+	[SERVO_SKIP_PLAN_MODE] = "other_plan_mode",
+	[SERVO_SKIP_CURSOR] = "cursor",
+	[SERVO_SKIP_ROW_LIMIT] = "row_limit",
+	[SERVO_SKIP_MEMORY] = "memory_budget",
 };
 
 static char *rehearsal_text;
@@ -80,7 +88,10 @@ parse_rehearsal(char *text, ServoRule *rule)
 static bool
 check_rehearsal(char **newval, void **extra, GucSource source)
 {
-	ServoRule	rule = {.state = "rehearsal", .acts = true, .valid = true, .nrelations = -1};
+	ServoRule	rule = {
+		.number = SERVO_REHEARSAL, .state = "rehearsal", .acts = true, .valid = true,
+		.nrelations = -1
+	};
 	char	   *problem;
 
 	if (**newval == '\0')
@@ -128,67 +139,131 @@ servo_is_rehearsing(void)
 }
 
 static ServoSkip
-stored_rule_skip(const ServoRule *rule, int64 queryid, List *marks)
+switch_skip(void)
 {
 	if (!servo_enabled)
 		return SERVO_SKIP_DISABLED;
-	if (servo_is_paused())
-		return SERVO_SKIP_PAUSED;
-	if (!servo_relations_match(marks, rule->relations, rule->nrelations))
-		return SERVO_SKIP_RELATIONS;
+	return servo_is_paused() ? SERVO_SKIP_PAUSED : SERVO_SKIP_NONE;
+}
+
+static ServoSkip
+client_skip(const ServoRule *rule)
+{
+	return servo_client_has_set(rule->plan.knobs | rule->execute.knobs) ?
+		SERVO_SKIP_CLIENT_SETTING : SERVO_SKIP_NONE;
+}
+
+/* For a rule that acts, and whose relations match. */
+static ServoSkip
+stored_rule_skip(const ServoRule *rule, int64 queryid)
+{
+	if (switch_skip() != SERVO_SKIP_NONE)
+		return switch_skip();
 	if (!rule->valid)
 		return SERVO_SKIP_INVALID;
-	if (!rule->pinned && !servo_session_is_tunable())
+	if (rule->pinned)
+		return client_skip(rule);
+	if (!servo_session_is_tunable())
 		return SERVO_SKIP_EXCLUDED;
-	if (servo_is_suspended(queryid, rule))
+	if (servo_is_suspended(queryid, rule) || servo_guard_has_tripped(queryid, rule))
 		return SERVO_SKIP_SUSPENDED;
-	return SERVO_SKIP_NONE;
+	if (rule->plan.count > 0 && servo_fetches_with_limit(queryid))
+		return SERVO_SKIP_ROW_LIMIT;
+	return client_skip(rule);
 }
 
-/* Decide for a statement that is about to be planned. */
-ServoMatch
-servo_match(int64 queryid, List *marks)
+static void
+weigh(ServoOffer *offer, const ServoRule *rule, ServoSkip skip)
 {
-	ServoMatch	match = {0};
-
-	if (unlikely(rehearsal != NULL) && servo_nesting == 0)
-		match.rule = rehearsal;
-	else
+	if (offer->first == NULL)
 	{
-		match.rule = servo_find_rule(queryid);
-		if (match.rule == NULL || !match.rule->acts)
-			return match;
-		match.skip = stored_rule_skip(match.rule, queryid, marks);
+		offer->first = rule;
+		offer->skip = skip;
+	}
+	if (skip != SERVO_SKIP_NONE || !rule->acts)
+		return;
+
+	offer->rules = lappend(offer->rules, unconstify(ServoRule *, rule));
+	if (offer->version != 0 || rule->plan_version != 0)
+		offer->version = hash_combine(hash_combine(offer->version, rule->plan_version),
+									  rule->number * 2 + rule->pinned) | 1;
+}
+
+/* The rules that pass every test that needs no plan. */
+ServoOffer
+servo_offer(int64 queryid, List *marks)
+{
+	ServoOffer	offer = {0};
+	bool		rehearsed = unlikely(rehearsal != NULL) && servo_nesting == 0;
+	List	   *stored = rehearsed ? NIL : servo_find_rules(queryid);
+
+	if ((stored == NIL && !rehearsed) || servo_marked(marks, SERVO_MARK_EXEMPT))
+		return offer;
+	if (rehearsed)
+		weigh(&offer, rehearsal, client_skip(rehearsal));
+
+	foreach_ptr(ServoRule, rule, stored)
+	{
+		if (!servo_relations_match(marks, rule->relations, rule->nrelations))
+			continue;
+		weigh(&offer, rule, rule->acts ? stored_rule_skip(rule, queryid) : SERVO_SKIP_NONE);
+
+		/* A rule that holds everywhere hides the rest, even when it is skipped. */
+		if (rule->envelope == NULL || !rule->acts)
+			break;
 	}
 
-	if (match.skip == SERVO_SKIP_NONE &&
-		servo_client_has_set(match.rule->plan.knobs | match.rule->execute.knobs))
-		match.skip = SERVO_SKIP_CLIENT_SETTING;
-	match.applies = match.skip == SERVO_SKIP_NONE;
-	return match;
+	if (offer.first == NULL && ((ServoRule *) linitial(stored))->acts)
+	{
+		offer.first = linitial(stored);
+		offer.skip = switch_skip() != SERVO_SKIP_NONE ? switch_skip() : SERVO_SKIP_RELATIONS;
+	}
+	return offer;
 }
 
-static bool
-is_same_plan(PlannedStmt *stmt, void *other)
+const ServoRule *
+servo_rule_numbered(List *rules, int32 number)
 {
-	return stmt == other;
+	foreach_ptr(ServoRule, rule, rules)
+	{
+		if (rule->number == number)
+			return rule;
+	}
+	return NULL;
 }
 
 /*
  * Decide for a statement that is about to start.  Its plan may date from a
- * different decision, as when the client has SET or RESET something since.
+ * different offer, as when the client has SET or RESET something since.
  */
 ServoMatch
 servo_match_plan(PlannedStmt *stmt)
 {
-	ServoMatch	match = servo_match(stmt->queryId, stmt->invalItems);
+	List	   *marks = stmt->invalItems;
+	ServoOffer	offer = servo_offer(stmt->queryId, marks);
+	ServoMatch	match = {offer.first, offer.skip};
 
-	if (servo_planned_version(stmt->invalItems) != (match.applies ? match.rule->plan_version : 0))
+	if (servo_marked(marks, SERVO_MARK_OFFER) != offer.version)
 	{
-		servo_retire_plans(is_same_plan, stmt);
-		if (match.applies)
-			match.skip = SERVO_SKIP_CACHED_PLAN;
-		match.applies = false;
+		servo_retire_plan(stmt);
+		if (offer.rules != NIL)
+			match = (ServoMatch) {linitial(offer.rules), SERVO_SKIP_CACHED_PLAN};
 	}
+	else if (offer.version != 0)
+	{
+		match.rule = servo_rule_numbered(offer.rules, servo_marked(marks, SERVO_MARK_RULE));
+		match.skip = servo_marked(marks, SERVO_MARK_SKIP);
+		match.is_control = servo_marked(marks, SERVO_MARK_CONTROL);
+
+		/* These were decided for one execution. */
+		if (match.is_control || match.skip == SERVO_SKIP_MEMORY)
+			servo_retire_plan(stmt);
+	}
+	else if (offer.rules != NIL)
+		match = (ServoMatch) {linitial(offer.rules), SERVO_SKIP_NONE};
+
+	match.applies = match.rule && match.rule->acts && match.skip == SERVO_SKIP_NONE &&
+		!match.is_control;
+	list_free(offer.rules);
 	return match;
 }

@@ -37,6 +37,7 @@ typedef struct PlanFacts
 	double		noted_at;		/* by servo_clock(); 0 if never */
 	int64		fingerprint;
 	bool		read_only;
+	ServoOrder	order;
 	ServoDemand demand;
 	int			nrelations;		/* may exceed what the array holds */
 	Oid			relations[SERVO_MAX_RELATIONS];
@@ -134,6 +135,7 @@ read_plan(PlannedStmt *stmt, int64 fingerprint, PlanFacts *facts)
 	facts->noted_at = servo_clock();
 	facts->fingerprint = fingerprint;
 	facts->read_only = is_read_only(stmt);
+	facts->order = servo_marked(stmt->invalItems, SERVO_MARK_ORDER);
 	facts->demand = servo_plan_demand(stmt);
 	facts->nrelations = list_length(relations);
 	for (int i = 0; i < Min(facts->nrelations, SERVO_MAX_RELATIONS); i++)
@@ -169,12 +171,13 @@ keep_sample(Observation *observation, const ServoSample *sample, double ms, int 
 	observation->slowest_ms = Max(observation->slowest_ms, ms);
 }
 
+/* "sender" is NULL if no sample is wanted. */
 static void
 note_execution(int slot, QueryDesc *query, const ServoOutcome *outcome,
-			   bool wants_sample, int place)
+			   const ServoSender *sender, int place)
 {
-	ServoSample *sample = wants_sample ? palloc_object(ServoSample) : NULL;
-	bool		fits = sample && servo_take_sample(query, outcome->ms, sample);
+	ServoSample *sample = sender ? palloc_object(ServoSample) : NULL;
+	bool		fits = sample && servo_take_sample(query, sender, outcome->ms, sample);
 	PlanFacts	facts;
 
 	read_plan(query->plannedstmt, outcome->fingerprint, &facts);
@@ -185,16 +188,20 @@ note_execution(int slot, QueryDesc *query, const ServoOutcome *outcome,
 	{
 		Observation *observation = &shared->slots[slot];
 
-		observation->plan = facts;
+		if (facts.order != SERVO_ORDER_UNKNOWN)
+			observation->plan = facts;
 		if (sample && observation->with_samples)
 			keep_sample(observation, fits ? sample : NULL, outcome->ms, place);
 	}
 	LWLockRelease(shared->lock);
 }
 
-/* Take note of a completed execution, if it has something to add. */
+/*
+ * Take note of a completed execution, if it has something to add.  "sender" is
+ * NULL if it must not be sampled.
+ */
 void
-servo_observe(QueryDesc *query, const ServoOutcome *outcome, bool may_sample, double now)
+servo_observe(QueryDesc *query, const ServoOutcome *outcome, const ServoSender *sender, double now)
 {
 	int			slot = servo_directory_find(&shared->directory, query->plannedstmt->queryId);
 	Observation *observation;
@@ -216,7 +223,7 @@ servo_observe(QueryDesc *query, const ServoOutcome *outcome, bool may_sample, do
 		return;
 	}
 
-	if (may_sample && observation->with_samples && is_read_only(query->plannedstmt) &&
+	if (sender && observation->with_samples && is_read_only(query->plannedstmt) &&
 		(query->params == NULL || query->params->paramFetch == NULL))
 	{
 		place = draw_place(observation);
@@ -229,7 +236,7 @@ servo_observe(QueryDesc *query, const ServoOutcome *outcome, bool may_sample, do
 													  ALLOCSET_DEFAULT_SIZES);
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
 
-		note_execution(slot, query, outcome, wants_sample, place);
+		note_execution(slot, query, outcome, wants_sample ? sender : NULL, place);
 		MemoryContextSwitchTo(caller);
 		MemoryContextDelete(scratch);
 	}
@@ -332,7 +339,7 @@ write_facts(FunctionCallInfo fcinfo, int64 queryid, const Observation *observati
 	servo_add(&row, Int32GetDatum(plan->demand.hash_tables));
 	servo_add(&row, Int32GetDatum(plan->demand.buffers));
 	servo_add(&row, Int64GetDatum(observation->too_large));
-	servo_add_text(&row, NULL);
+	servo_add_text(&row, servo_order_name(plan->order));
 	servo_put_row(fcinfo, &row);
 }
 

@@ -14,6 +14,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_class.h"
+#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "pgservo.h"
@@ -23,9 +24,10 @@
 #define MARK_RELATION	0x01	/* the value is a relation's OID */
 #define MARK_NAMED		0x02	/* ... in the statement's own text */
 #define MARK_TABLE		0x04	/* ... that is not a view */
-#define MARK_PLANNED	0x08	/* the value is a rule's plan_version */
-#define MARK_MERGE_JOIN	0x10	/* the plan has one; no value */
-#define MARK_BITS		0x1F
+#define MARK_BITS		0x07
+
+/* Any other mark's is this plus its ServoMark. */
+#define OTHER_MARKS		(MARK_BASE + MARK_BITS + 1)
 
 typedef struct RelationSearch
 {
@@ -34,11 +36,11 @@ typedef struct RelationSearch
 } RelationSearch;
 
 static List *
-add_mark(List *marks, int bits, uint32 value)
+add_mark(List *marks, int cache_id, uint32 value)
 {
 	PlanInvalItem *mark = makeNode(PlanInvalItem);
 
-	mark->cacheId = MARK_BASE + bits;
+	mark->cacheId = cache_id;
 	mark->hashValue = value;
 	return lappend(marks, mark);
 }
@@ -60,7 +62,7 @@ find_in_range_entry(RangeTblEntry *rte, RelationSearch *search)
 	if ((rte->rtekind == RTE_RELATION || rte->rtekind == RTE_SUBQUERY) &&
 		OidIsValid(rte->relid))
 		search->marks = add_mark(search->marks,
-								 MARK_RELATION | (in_view ? 0 : MARK_NAMED) |
+								 MARK_BASE + MARK_RELATION + (in_view ? 0 : MARK_NAMED) +
 								 (is_view ? 0 : MARK_TABLE),
 								 rte->relid);
 
@@ -101,37 +103,34 @@ servo_mark_relations(Query *query)
 }
 
 List *
-servo_mark_planned(List *marks, uint32 plan_version)
+servo_mark(List *marks, ServoMark mark, uint32 value)
 {
-	return plan_version ? add_mark(marks, MARK_PLANNED, plan_version) : marks;
+	return value != 0 ? add_mark(marks, OTHER_MARKS + mark, value) : marks;
 }
 
 uint32
-servo_planned_version(List *marks)
+servo_marked(List *marks, ServoMark mark)
 {
 	foreach_node(PlanInvalItem, item, marks)
 	{
-		if (is_mark(item, MARK_PLANNED))
+		if (item->cacheId == OTHER_MARKS + (int) mark)
 			return item->hashValue;
 	}
 	return 0;
 }
 
-List *
-servo_mark_merge_join(List *marks)
+/* Tells apart the statements of one query id that use different relations. */
+uint32
+servo_hash_relations(List *marks)
 {
-	return add_mark(marks, MARK_MERGE_JOIN, 0);
-}
+	uint32		hash = 0;
 
-bool
-servo_marked_merge_join(List *marks)
-{
 	foreach_node(PlanInvalItem, item, marks)
 	{
-		if (is_mark(item, MARK_MERGE_JOIN))
-			return true;
+		if (is_mark(item, MARK_RELATION))
+			hash = hash_combine(hash, murmurhash32(item->hashValue));
 	}
-	return false;
+	return hash;
 }
 
 /* The OIDs, each once. */

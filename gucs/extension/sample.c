@@ -12,7 +12,6 @@
 #include "postgres.h"
 
 #include "access/detoast.h"
-#include "catalog/namespace.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/queryjumble.h"
@@ -93,12 +92,12 @@ pack_params(ServoSample *sample, ParamListInfo params)
 
 /* False if the execution is too large to keep. */
 bool
-servo_take_sample(QueryDesc *query, double ms, ServoSample *sample)
+servo_take_sample(QueryDesc *query, const ServoSender *sender, double ms, ServoSample *sample)
 {
 	int			location = query->plannedstmt->stmt_location;
 	int			length = query->plannedstmt->stmt_len;
 	const char *text = CleanQuerytext(query->sourceText, &location, &length);
-	const char *role = GetUserNameFromId(GetOuterUserId(), true);
+	const char *role = GetUserNameFromId(sender->role, true);
 
 	sample->length = 0;
 	sample->nparams = query->params ? query->params->numParams : 0;
@@ -107,7 +106,7 @@ servo_take_sample(QueryDesc *query, double ms, ServoSample *sample)
 
 	return pack(sample, "", text, length) &&
 		pack_string(sample, "", role ? role : "") &&
-		pack_string(sample, "", namespace_search_path) &&
+		pack_string(sample, "", sender->search_path) &&
 		pack_params(sample, query->params);
 }
 

@@ -4,7 +4,9 @@
  *	  Putting settings in force for the length of one hook.
  *
  * Cursors interleave, so nothing stays pushed between two hooks.  A statement
- * that starts inside another gets the session's values back first.
+ * or function that starts inside another gets the session's values back first.
+ * That can happen millions of times, so it bypasses the GUC stack and writes
+ * to the settings' variables.
  *
  *-------------------------------------------------------------------------
  */
@@ -41,7 +43,8 @@ static ServoKnobSet held = 0;
  * passes the values beneath in a hidden setting, as "knob value knob value".
  */
 static char *worker_brief;
-static ServoSettings briefed;
+static ServoKnobSet briefed;
+static double briefed_values[sizeof(ServoKnobSet) * BITS_PER_BYTE];
 
 void
 servo_scope_init(void)
@@ -81,67 +84,123 @@ push(config_handle *handle, const char *value)
 								  true, DEBUG1, false);
 }
 
+static double
+read_variable(config_handle *handle)
+{
+	if (handle->vartype == PGC_BOOL)
+		return *((struct config_bool *) handle)->variable;
+	if (handle->vartype == PGC_INT)
+		return *((struct config_int *) handle)->variable;
+	return *((struct config_real *) handle)->variable;
+}
+
+static void
+write_variable(config_handle *handle, double value)
+{
+	if (handle->vartype == PGC_BOOL)
+		*((struct config_bool *) handle)->variable = value != 0;
+	else if (handle->vartype == PGC_INT)
+		*((struct config_int *) handle)->variable = (int) value;
+	else
+		*((struct config_real *) handle)->variable = value;
+}
+
+/* Any client can set the brief, so the setting itself checks each value. */
 static void
 read_brief(void)
 {
 	const char *rest = worker_brief;
+	uint8		knob;
+	char		value[SERVO_VALUE_SIZE];
 	int			length;
 
-	servo_clear_settings(&briefed);
-	while (briefed.count < SERVO_MAX_SETTINGS)
+	briefed = 0;
+	while (sscanf(rest, "%hhu %30s%n", &knob, value, &length) == 2)
 	{
-		ServoSetting *item = &briefed.items[briefed.count];
+		config_handle *handle = servo_knob_handle(knob);
 
-		if (sscanf(rest, "%hhu %30s%n", &item->knob, item->value, &length) != 2 ||
-			servo_knob_handle(item->knob) == NULL)
+		if (handle == NULL || knob == SERVO_PLAN_CACHE_MODE ||
+			set_config_with_handle(handle->name, handle, value, PGC_USERSET, PGC_S_TEST,
+								   InvalidOid, GUC_ACTION_SAVE, false, DEBUG5, false) == 0)
 			break;
-		briefed.knobs |= SERVO_KNOB(item->knob);
-		briefed.count++;
+		briefed_values[knob] = servo_value_number(handle, value);
+		briefed |= SERVO_KNOB(knob);
 		rest += length;
 	}
 }
 
-/* Find the value that lies beneath ours.  False if the value is not ours. */
-static bool
-session_value(int knob, char value[SERVO_VALUE_SIZE])
+/* What the setting would be with no rule.  0 if this server lacks it. */
+double
+servo_session_value(int knob)
 {
 	config_handle *handle = servo_knob_handle(knob);
-	GucStack   *stack = handle->stack;
+	GucStack   *stack;
 
+	if (handle == NULL)
+		return 0;
 	if (!IS_OURS(handle))
-		return false;
+		return read_variable(handle);
+	if (briefed & SERVO_KNOB(knob))
+		return briefed_values[knob];
 
-	for (int i = 0; i < briefed.count; i++)
-		if (briefed.items[i].knob == knob)
-		{
-			strlcpy(value, briefed.items[i].value, SERVO_VALUE_SIZE);
-			return true;
-		}
-
-	while (stack && IS_OURS(stack))
+	for (stack = handle->stack; stack && IS_OURS(stack);)
 		stack = stack->prev;
 	if (stack == NULL)
-		return false;
-
+		return read_variable(handle);
 	if (handle->vartype == PGC_BOOL)
-		strlcpy(value, stack->prior.val.boolval ? "on" : "off", SERVO_VALUE_SIZE);
-	else if (handle->vartype == PGC_INT)
-		snprintf(value, SERVO_VALUE_SIZE, "%d", stack->prior.val.intval);
-	else
-		snprintf(value, SERVO_VALUE_SIZE, "%.17g", stack->prior.val.realval);
-	return true;
+		return stack->prior.val.boolval;
+	return handle->vartype == PGC_INT ? stack->prior.val.intval : stack->prior.val.realval;
+}
+
+bool
+servo_rule_is_in_force(void)
+{
+	return held != 0;
+}
+
+/* Give the session its values back, until servo_restore_rule.  Cannot fail. */
+void
+servo_hide_rule(ServoHidden *hidden)
+{
+	hidden->outer_held = held;
+	hidden->knobs = 0;
+	foreach_knob(knob, held)
+	{
+		config_handle *handle = servo_knob_handle(knob);
+
+		if (!IS_OURS(handle))
+			continue;
+		hidden->knobs |= SERVO_KNOB(knob);
+		hidden->values[knob] = read_variable(handle);
+		write_variable(handle, servo_session_value(knob));
+	}
+	held = 0;
+}
+
+/* A setting that was SET meanwhile is the client's now, and stays. */
+void
+servo_restore_rule(const ServoHidden *hidden)
+{
+	foreach_knob(knob, hidden->knobs)
+	{
+		config_handle *handle = servo_knob_handle(knob);
+
+		if (IS_OURS(handle))
+			write_variable(handle, hidden->values[knob]);
+	}
+	held = hidden->outer_held;
 }
 
 static void
-push_settings(const ServoSettings *settings)
+push_settings(const ServoSettings *settings, ServoKnobSet wanted)
 {
 	for (int i = 0; settings && i < settings->count; i++)
 	{
-		config_handle *handle = servo_knob_handle(settings->items[i].knob);
+		int			knob = settings->items[i].knob;
 
 		/* The client can SET it between two fetches from a cursor. */
-		if (!is_clients(handle))
-			push(handle, settings->items[i].value);
+		if ((wanted & SERVO_KNOB(knob)) && !is_clients(servo_knob_handle(knob)))
+			push(servo_knob_handle(knob), settings->items[i].value);
 	}
 }
 
@@ -156,28 +215,21 @@ servo_scope_enter(ServoScope *scope, const ServoSettings *first,
 {
 	ServoKnobSet wanted = (first ? first->knobs : 0) | (second ? second->knobs : 0);
 
+	servo_hide_rule(&scope->hidden);
 	scope->guc_level = 0;
-	scope->outer_held = held;
-	scope->pushed = held | wanted;
+	scope->pushed = wanted & ~SERVO_KNOB(SERVO_PLAN_CACHE_MODE);
 
 	if (scope->pushed != 0)
 	{
 		scope->guc_level = NewGUCNestLevel();
-		foreach_knob(knob, held & ~wanted)
-		{
-			char		value[SERVO_VALUE_SIZE];
-
-			if (session_value(knob, value))
-				push(servo_knob_handle(knob), value);
-		}
-		push_settings(first);
-		push_settings(second);
-		held = wanted;
+		push_settings(first, scope->pushed);
+		push_settings(second, scope->pushed);
+		held = scope->pushed;
 	}
 	else if (servo_nesting == 0 && IsParallelWorker())
 	{
 		read_brief();
-		held = briefed.knobs;
+		held = briefed;
 	}
 	servo_nesting++;
 }
@@ -193,12 +245,7 @@ servo_scope_brief_workers(ServoScope *scope)
 
 	initStringInfo(&brief);
 	foreach_knob(knob, held)
-	{
-		char		value[SERVO_VALUE_SIZE];
-
-		if (session_value(knob, value))
-			appendStringInfo(&brief, "%d %s ", (int) knob, value);
-	}
+		appendStringInfo(&brief, "%d %.17g ", (int) knob, servo_session_value(knob));
 	push(get_config_handle(WORKER_BRIEF), brief.data);
 	pfree(brief.data);
 }
@@ -206,10 +253,6 @@ servo_scope_brief_workers(ServoScope *scope)
 void
 servo_scope_leave(ServoScope *scope)
 {
-	servo_scope_unwind(scope);
-	if (scope->guc_level == 0)
-		return;
-
 	/*
 	 * A SET LOCAL inside the statement has shared our stack entry.  Hand the
 	 * entry over, so that the value lasts as it would without a rule.
@@ -228,7 +271,9 @@ servo_scope_leave(ServoScope *scope)
 	 * As a commit: an abort would also undo the statement's own set_config(),
 	 * on which row-level security may depend.
 	 */
-	AtEOXact_GUC(true, scope->guc_level);
+	if (scope->guc_level != 0)
+		AtEOXact_GUC(true, scope->guc_level);
+	servo_scope_unwind(scope);
 }
 
 /* After an error, the (sub)transaction's abort pops the values. */
@@ -236,5 +281,5 @@ void
 servo_scope_unwind(const ServoScope *scope)
 {
 	servo_nesting--;
-	held = scope->outer_held;
+	servo_restore_rule(&scope->hidden);
 }

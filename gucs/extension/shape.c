@@ -1,18 +1,20 @@
 /*-------------------------------------------------------------------------
  *
  * shape.c
- *	  Reading a plan tree: its fingerprint, and what it asks of the server.
+ *	  Walking a plan tree, and its fingerprint.
  *
  *-------------------------------------------------------------------------
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
+#include "access/xact.h"
+#include "catalog/pg_class.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
 #include "parser/parsetree.h"
 #include "pgservo.h"
-
-typedef void (*PlanVisitor) (Plan *plan, void *context);
+#include "utils/syscache.h"
 
 typedef struct Shape
 {
@@ -21,7 +23,7 @@ typedef struct Shape
 } Shape;
 
 static void
-visit_list(List *plans, PlanVisitor visit, void *context)
+visit_list(List *plans, ServoPlanVisitor visit, void *context)
 {
 	foreach_ptr(Plan, plan, plans)
 	{
@@ -30,8 +32,8 @@ visit_list(List *plans, PlanVisitor visit, void *context)
 	}
 }
 
-static void
-visit_children(Plan *plan, PlanVisitor visit, void *context)
+void
+servo_visit_children(Plan *plan, ServoPlanVisitor visit, void *context)
 {
 	check_stack_depth();
 	if (plan->lefttree)
@@ -59,7 +61,7 @@ find_merge_join(Plan *plan, void *found)
 	if (IsA(plan, MergeJoin))
 		*(bool *) found = true;
 	else
-		visit_children(plan, find_merge_join, found);
+		servo_visit_children(plan, find_merge_join, found);
 }
 
 bool
@@ -121,6 +123,52 @@ hash_in_order(uint32 hash, List *hashes)
 	return hash;
 }
 
+/* The planner scans a partition that it knows no rows of in any way at all. */
+static bool
+reads_empty_partition(PlannedStmt *stmt, Plan *plan)
+{
+	RangeTblEntry *rte;
+	HeapTuple	tuple;
+	bool		empty;
+
+	while (IsA(plan, Sort) || IsA(plan, Agg))
+		plan = outerPlan(plan);
+	if (!IsA(plan, SeqScan) && !IsA(plan, IndexScan) && !IsA(plan, IndexOnlyScan) &&
+		!IsA(plan, BitmapHeapScan))
+		return false;
+
+	rte = rt_fetch(((Scan *) plan)->scanrelid, stmt->rtable);
+	if (rte->perminfoindex != 0 || !IsTransactionState() ||
+		!HeapTupleIsValid(tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(rte->relid))))
+		return false;
+	empty = ((Form_pg_class) GETSTRUCT(tuple))->reltuples <= 0;
+	ReleaseSysCache(tuple);
+	return empty;
+}
+
+/* The set of an Append's children, so that one partition equals many. */
+static uint32
+hash_as_set(PlannedStmt *stmt, List *plans, List *hashes)
+{
+	List	   *distinct = list_concat_unique_int(NIL, hashes);
+	List	   *telling = NIL;
+	uint32		hash = 0;
+
+	if (list_length(distinct) > 1)
+		foreach_ptr(Plan, plan, plans)
+		{
+			int			child = list_nth_int(hashes, foreach_current_index(plan));
+
+			if (!list_member_int(telling, child) && !reads_empty_partition(stmt, plan))
+				telling = lappend_int(telling, child);
+		}
+	foreach_int(child, telling != NIL ? telling : distinct)
+		hash += child;
+	list_free(distinct);
+	list_free(telling);
+	return hash;
+}
+
 /* Add the hash of this subtree to its parent's list. */
 static void
 hash_plan(Plan *plan, void *context)
@@ -129,16 +177,11 @@ hash_plan(Plan *plan, void *context)
 	Shape		shape = {parent->stmt, NIL};
 	uint32		hash = 0;
 
-	visit_children(plan, hash_plan, &shape);
-	if (IsA(plan, Append) || IsA(plan, MergeAppend))
-	{
-		/* The set of its children, so that one partition equals many. */
-		List	   *distinct = list_concat_unique_int(NIL, shape.children);
-
-		foreach_int(child, distinct)
-			hash += child;
-		list_free(distinct);
-	}
+	servo_visit_children(plan, hash_plan, &shape);
+	if (IsA(plan, Append))
+		hash = hash_as_set(shape.stmt, ((Append *) plan)->appendplans, shape.children);
+	else if (IsA(plan, MergeAppend))
+		hash = hash_as_set(shape.stmt, ((MergeAppend *) plan)->mergeplans, shape.children);
 	else
 	{
 		hash = murmurhash32(nodeTag(plan) * 2 + plan->parallel_aware);
@@ -161,81 +204,4 @@ servo_fingerprint(PlannedStmt *stmt)
 	hash = hash_in_order(0, shape.children);
 	list_free(shape.children);
 	return hash;
-}
-
-typedef struct DemandSearch
-{
-	ServoDemand demand;
-	int			processes;		/* that run the node being visited */
-	int			most_processes;
-} DemandSearch;
-
-static void
-add_demand(Plan *plan, void *context)
-{
-	DemandSearch *search = context;
-	int			processes = search->processes;
-	int			workers = 0;
-	int			hash_tables = 0;
-	int			buffers = 0;
-
-	switch (nodeTag(plan))
-	{
-		case T_Gather:
-			workers = ((Gather *) plan)->num_workers;
-			break;
-		case T_GatherMerge:
-			workers = ((GatherMerge *) plan)->num_workers;
-			break;
-		case T_Agg:
-			hash_tables = ((Agg *) plan)->aggstrategy == AGG_HASHED ||
-				((Agg *) plan)->aggstrategy == AGG_MIXED;
-			buffers = 1;		/* for DISTINCT and ORDER BY in an aggregate */
-			break;
-		case T_SetOp:
-			hash_tables = ((SetOp *) plan)->strategy == SETOP_HASHED;
-			break;
-		case T_Hash:
-		case T_Memoize:
-			hash_tables = 1;
-			break;
-		case T_Sort:
-		case T_IncrementalSort:
-		case T_Material:
-		case T_WindowAgg:
-		case T_CteScan:
-		case T_FunctionScan:
-		case T_TableFuncScan:
-		case T_RecursiveUnion:
-		case T_BitmapHeapScan:
-			buffers = 1;
-			break;
-		default:
-			break;
-	}
-	search->demand.workers += workers;
-	search->demand.hash_tables += hash_tables * processes;
-	search->demand.buffers += buffers * processes;
-
-	search->processes += workers;
-	search->most_processes = Max(search->most_processes, search->processes);
-	visit_children(plan, add_demand, search);
-	search->processes = processes;
-}
-
-/* An upper bound: a subplan that workers could run is taken to run in them. */
-ServoDemand
-servo_plan_demand(PlannedStmt *stmt)
-{
-	DemandSearch search = {.processes = 1, .most_processes = 1};
-
-	add_demand(stmt->planTree, &search);
-	foreach_ptr(Plan, subplan, stmt->subplans)
-	{
-		if (subplan == NULL)
-			continue;
-		search.processes = subplan->parallel_safe ? search.most_processes : 1;
-		add_demand(subplan, &search);
-	}
-	return search.demand;
 }

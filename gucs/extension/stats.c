@@ -13,8 +13,8 @@
 
 #include "access/xact.h"
 #include "common/hashfn.h"
+#include "match.h"
 #include "miscadmin.h"
-#include "pgservo.h"
 #include "row.h"
 #include "storage/shmem.h"
 #include "storage/spin.h"
@@ -56,10 +56,11 @@ static const char *const arm_names[] = {
 	[SERVO_ARM_CANDIDATE] = "candidate",
 };
 
-static int	max_stats = 8192;
+int			servo_max_stats = 8192;
+
 static Bucket *buckets;
 
-#define NUM_BUCKETS		((max_stats + BUCKET_ENTRIES - 1) / BUCKET_ENTRIES)
+#define NUM_BUCKETS		((servo_max_stats + BUCKET_ENTRIES - 1) / BUCKET_ENTRIES)
 
 PG_FUNCTION_INFO_V1(pgservo_stat_queries);
 PG_FUNCTION_INFO_V1(pgservo_stat_skips);
@@ -72,7 +73,7 @@ servo_stats_init(void)
 	DefineCustomIntVariable("pgservo.max_stats",
 							"Sets how many rows pgservo.stat_queries and pgservo.stat_skips can hold together.",
 							NULL,
-							&max_stats,
+							&servo_max_stats,
 							8192, BUCKET_ENTRIES, 1024 * 1024,
 							PGC_POSTMASTER, 0,
 							NULL, NULL, NULL);

@@ -46,3 +46,44 @@ def stats(conn, queryid):
         [queryid],
     )
     return {row["arm"]: row for row in found}
+
+
+def keep_rule(conn, sql, settings, execute_settings=None, *, params=None, **more):
+    """Adds a kept rule, as the tuner does. `more` is envelope, evidence, relations or number."""
+    queryid = query_id(conn, sql, params)
+    envelope, evidence = more.get("envelope"), more.get("evidence", {})
+    conn.execute(
+        "SELECT pgservo._write_rule(%s, %s, %s, %s::regclass[], 'kept', 'test', %s, %s, %s)",
+        [
+            queryid,
+            Jsonb(settings),
+            Jsonb(execute_settings or {}),
+            more.get("relations"),
+            Jsonb(evidence),
+            more.get("number"),
+            None if envelope is None else Jsonb(envelope),
+        ],
+    )
+    return queryid
+
+
+def region(conn, sql, params=None, **more):
+    """A region around the estimates that the planner now makes."""
+    servo = explain(conn, sql, params=params)["Servo"]
+    bounds = {name: [n / 1.5, n * 1.5] for name, n in servo["Estimates"].items()}
+    return {"plan": servo["Plan Mode"], "rows": bounds, **more}
+
+
+def verdict(conn, sql, params=None):
+    """Whether its rule is applied, or else why not."""
+    servo = explain(conn, sql, params=params)["Servo"]
+    return servo.get("Skip Reason", servo["Rule"])
+
+
+def skips(conn, queryid):
+    found = conn.execute(
+        "SELECT reason, skips FROM pgservo.stat_skips s JOIN pg_database d ON d.oid = s.dbid"
+        " WHERE datname = current_database() AND queryid = %s",
+        [queryid],
+    )
+    return dict(found.fetchall())

@@ -1,17 +1,12 @@
 """The error rates and speed of the breaker, on the C code that the server runs."""
 
-import subprocess
-from ctypes import CDLL, POINTER, Structure, byref, c_double, c_int, c_uint64
-from pathlib import Path
-from statistics import NormalDist
+from ctypes import POINTER, Structure, byref, c_double, c_int, c_uint64
 
 import pytest
 
-from tests.support import REPO
+from tests.extension.simulation import RUNS, compile_simulation, quantiles, tripped
 
-RUNS = 2000
 TRIAL, KEPT = 0.5, 0.05
-NEVER = -1
 
 
 class Scenario(Structure):
@@ -28,12 +23,7 @@ class Scenario(Structure):
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    source = REPO / "gucs" / "extension"
-    built = tmp_path_factory.mktemp("breaker") / "breaker.so"
-    files = [source / "breaker.c", Path(__file__).with_name("breaker_simulation.c")]
-    flags = ["-O2", "-Wall", "-Werror", "-shared", "-fPIC", f"-I{source}"]
-    subprocess.run(["cc", *flags, *files, "-lm", "-o", built], check=True)
-    library = CDLL(built)
+    library = compile_simulation("breaker", tmp_path_factory.mktemp("breaker"))
     library.run_timings.argtypes = (POINTER(Scenario), c_uint64)
     library.run_cancellations.argtypes = (c_double, c_double, c_double, c_int, c_uint64)
     return library
@@ -41,18 +31,11 @@ def library(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def simulate(library):
-    size = 2**16
-    quantiles = (c_double * size)(*(NormalDist().inv_cdf((i + 0.5) / size) for i in range(size)))
-
     def runs(sigma, share, *, slowdown=1, harm_from=0, spikes=False):
-        scenario = Scenario(quantiles, sigma, share, slowdown, harm_from, 20_000, spikes)
+        scenario = Scenario(quantiles(), sigma, share, slowdown, harm_from, 20_000, spikes)
         return [library.run_timings(byref(scenario), seed) for seed in range(RUNS)]
 
     return runs
-
-
-def tripped(runs):
-    return sum(run != NEVER for run in runs) / len(runs)
 
 
 @pytest.mark.parametrize(

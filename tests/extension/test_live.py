@@ -202,3 +202,15 @@ def test_another_database_sees_no_samples_or_trials(db):
             assert {value(conn, PROBE) for _ in range(50)} == {"4MB"}
     finally:
         admin.sql(f"DROP DATABASE {other.name} WITH (FORCE)")
+
+
+def test_a_sample_has_the_role_and_path_that_its_statement_started_with(db):
+    app, role = db.connect(), db.new_role()
+    # Its portal is closed after the session has changed, as an unnamed one is at the next Bind.
+    sql = "SELECT set_config('role', 'none', true), set_config('search_path', 'later', true)"
+    app.execute("SELECT pgservo._observe(%s, 600, true)", [[query_id(app, sql)]])
+    with app.transaction():
+        app.execute(f"SET LOCAL ROLE {role}; SET LOCAL search_path = earlier")
+        app.execute(sql)
+    sampled = app.execute("SELECT DISTINCT role, search_path FROM pgservo._samples()").fetchall()
+    assert sampled == [(role, "earlier")]

@@ -117,7 +117,7 @@ def test_a_locked_rules_table_holds_no_statement_up(db):
     set_rule(admin, PROBE, {"work_mem": "10MB"})
 
     with admin.transaction():
-        admin.execute("LOCK pgservo.rule")
+        admin.execute("REFRESH MATERIALIZED VIEW pgservo._rule")
         new = db.connect(options="-c lock_timeout=10s")
         assert (value(old, PROBE), value(new, PROBE)) == ("9MB", "4MB")
     assert (value(old, PROBE), value(new, PROBE)) == ("10MB", "10MB")
@@ -131,7 +131,7 @@ def test_reading_the_rules_is_no_part_of_the_applications_transaction(db):
     # Locking a table is what makes an open transaction hear of the change.
     app.execute(LOOKUP)
     assert value(app, PROBE) == "9MB"
-    locks = "SELECT count(*) FROM pg_locks WHERE relation = 'pgservo.rule'::regclass AND pid = %s"
+    locks = "SELECT count(*) FROM pg_locks WHERE relation = 'pgservo._rule'::regclass AND pid = %s"
     assert value(admin, locks, [app.info.backend_pid]) == 0
 
 
@@ -156,3 +156,33 @@ def test_a_serial_statement_without_a_rule_is_not_recorded(db):
     app = db.connect()
     app.execute(LOOKUP)
     assert stats(app, query_id(app, LOOKUP)) == {}
+
+
+def test_explain_shows_no_rule_for_a_materialized_view_as_it_gets_none(db):
+    app = db.connect()
+    set_rule(app, PROBE, {"work_mem": "9MB"})
+    for kind, rule, seen in [("TABLE", "applied", "9MB"), ("MATERIALIZED VIEW", "none", "4MB")]:
+        create = f"CREATE {kind} made_{rule} AS {PROBE}"
+        assert explain(app, create)["Servo"]["Rule"] == rule
+        app.execute(create)
+        assert value(app, f"TABLE made_{rule}") == seen
+
+
+def test_a_new_empty_partition_leaves_the_fingerprint_alone(db):
+    app = db.connect()
+    app.execute(
+        "CREATE TABLE parted (k int, v int) PARTITION BY RANGE (k); CREATE INDEX ON parted (v);"
+        "CREATE TABLE parted_1 PARTITION OF parted FOR VALUES FROM (0) TO (10000);"
+        "INSERT INTO parted SELECT g, g FROM generate_series(0, 9999) g; ANALYZE parted"
+    )
+
+    def fingerprint():
+        return explain(app, "SELECT * FROM parted WHERE v = 5")["Servo"]["Plan Fingerprint"]
+
+    before = fingerprint()
+    app.execute("CREATE TABLE parted_2 PARTITION OF parted FOR VALUES FROM (10000) TO (20000)")
+    assert fingerprint() == before
+    app.execute("ANALYZE parted")
+    assert fingerprint() == before
+    app.execute("DROP INDEX parted_v_idx")
+    assert fingerprint() != before

@@ -59,9 +59,10 @@ SELECT pgservo._put_rule(:id, '{}', '{"work_mem": "9MB"}', NULL, 'reverted', 'no
 SELECT pgservo.drop_rule(:id), seen(:'probe');
 TABLE status;
 
--- Keeping the rule supersedes its trial.
+-- Keeping the rule supersedes its trial.  Its baseline is too slow for controls.
 SELECT pgservo._start_trial(:id, '{"work_mem": "9MB"}', NULL, 600, 1) > 0;
-SELECT pgservo._put_rule(:id, '{"hash_mem_multiplier": 3}', '{"work_mem": "9MB"}', NULL, 'kept', 'won', NULL);
+SELECT pgservo._put_rule(:id, '{"hash_mem_multiplier": 3}', '{"work_mem": "9MB"}', NULL, 'kept', 'won',
+                         '{"baseline_ms": 1e6}');
 SELECT seen(:'probe'), pgservo._renew(:id, 600);
 TABLE status;
 
@@ -128,4 +129,4 @@ SELECT pgservo._start_trial(258, '{}', NULL, 600, 1);
 SELECT pgservo._renew(9, 0.001), pg_sleep(0.01), pgservo._start_trial(258, '{}', NULL, 600, 1) > 0;
 SELECT count(*) FROM generate_series(2, 258) i WHERE pgservo._end_experiment(i);
 
-TRUNCATE pgservo.rule;
+DELETE FROM pgservo.rule;

@@ -32,4 +32,4 @@ SELECT pgservo.set_rule(id(:'lookup'), '{}');
 SELECT calls, plan_changes, plan_fingerprint = :before FROM pgservo.stat_queries
 WHERE queryid = id(:'lookup');
 
-TRUNCATE pgservo.rule;
+DELETE FROM pgservo.rule;

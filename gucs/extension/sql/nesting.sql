@@ -104,4 +104,4 @@ END
 $$;
 CALL twice();
 
-TRUNCATE pgservo.rule;
+DELETE FROM pgservo.rule;

@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any
 
 from pgservo.errors import InputError
-from pgservo.readers.plans import expressions
 from pgservo.records.plan import Plan, PlanNode, SortUse
 
 MAX_DEPTH = 150
@@ -66,8 +65,6 @@ def _node(node: Group, depth: int) -> PlanNode:
         workers_planned=_whole(node, "Workers Planned"),
         workers_launched=_whole(node, "Workers Launched"),
         planned_partitions=_whole(node, "Planned Partitions") or None,
-        buffers=expressions.buffers(node),
-        hashed_subplans=expressions.hashed_subplans(node),
         children=tuple([_node(child, depth + 1) for child in _groups(node, "Plans")]),
     )
     return _with_measurements(planned, node) if planned.loops else planned
@@ -85,12 +82,7 @@ def _with_measurements(planned: PlanNode, node: Group) -> PlanNode:
     batches = _most(processes, "Hash Batches", "HashAgg Batches")
     if planned.kind == "Aggregate" and batches is not None:
         disk_kb = disk_kb or 0
-    lossy, exact = (
-        sum(_whole(each, f"{how} Heap Blocks") or 0 for each in processes)
-        if planned.kind == "Bitmap Heap Scan"
-        else None
-        for how in ("Lossy", "Exact")
-    )
+    lossy = sum(_whole(each, "Lossy Heap Blocks") or 0 for each in processes)
     servo = _group(node, "Servo")
     return replace(
         planned,
@@ -109,8 +101,7 @@ def _with_measurements(planned: PlanNode, node: Group) -> PlanNode:
         batches=batches,
         memory_kb=memory_kb,
         disk_kb=disk_kb,
-        lossy_blocks=lossy,
-        exact_blocks=exact,
+        lossy_blocks=lossy if planned.kind == "Bitmap Heap Scan" else None,
         cache_evictions=_most(processes, "Cache Evictions"),
         counters={
             str(name): value for name in servo if (value := _finite(servo[name])) is not None

@@ -1,0 +1,83 @@
+/*-------------------------------------------------------------------------
+ *
+ * controls.h
+ *	  Controls for a kept rule, drawn on a budget, and the verdict that they give.
+ *
+ * Nothing here depends on PostgreSQL, so that simulations can run this very code.
+ *
+ *-------------------------------------------------------------------------
+ */
+#ifndef PGSERVO_CONTROLS_H
+#define PGSERVO_CONTROLS_H
+
+#include <stdbool.h>
+
+typedef enum ControlsVerdict
+{
+	CONTROLS_NO_HARM,
+	CONTROLS_SLOWDOWN,			/* slower than its live controls */
+	CONTROLS_SLOWER_THAN_PROOF, /* it can have none */
+	CONTROLS_RESOURCES,
+} ControlsVerdict;
+
+/* Whether an execution could have been a control. */
+typedef enum ControlsBar
+{
+	CONTROLS_ALLOWED,
+	CONTROLS_CHANGE_ROWS,
+	CONTROLS_TOO_SLOW,
+} ControlsBar;
+
+/* A time in milliseconds, and the natural logarithm by which it is compared. */
+typedef struct ControlsTime
+{
+	double		ms;
+	double		ln;
+} ControlsTime;
+
+/* What the rule's proof measured.  A time that is not known is 0. */
+typedef struct ControlsProof
+{
+	ControlsTime rule;
+	double		slowest_ms;		/* with the rule, among the values probed */
+	double		baseline_ms;
+} ControlsProof;
+
+typedef struct Controls
+{
+	ControlsVerdict verdict;
+	ControlsProof proof;
+
+	/* What the rule's executions are like. */
+	int			calls;			/* stops counting at the averaging window */
+	double		rule_ms;
+	double		usual_ln;
+	double		latest_ln;
+	double		spread;			/* variance of the change from one to the next */
+	int			rise;			/* how many more were slow than not, lately */
+
+	/* Drawing controls. */
+	double		control_ms;		/* expected; 0 if not known */
+	bool		has_live_control;
+	double		credit_ms;		/* what is left of their budget */
+	bool		alarm;			/* one is wanted, whatever it costs */
+	bool		due;			/* the next execution is to be one */
+	double		busy_until;		/* one is running; by the caller's clock */
+	double		reserved_ms;
+
+	/* The evidence against the rule. */
+	bool		rule_unpaired;
+	bool		control_unpaired;
+	double		control_ln;
+	double		score;
+	int			over_proof;
+} Controls;
+
+extern void controls_init(Controls *controls, const ControlsProof *proof);
+extern bool controls_take(Controls *controls, double now_ms);
+extern void controls_add_rule(Controls *controls, ControlsTime time, ControlsBar bar,
+							  double overhead_ms, double coin);
+extern void controls_add_control(Controls *controls, ControlsTime time, double overhead_ms,
+								 double coin);
+
+#endif							/* PGSERVO_CONTROLS_H */

@@ -1,0 +1,155 @@
+/*-------------------------------------------------------------------------
+ *
+ * memory.c
+ *	  The server-wide budget for the memory that rules and trials add.
+ *
+ * An execution reserves the most that its settings could add to what the
+ * session's own would allow, and gives that back when its executor is freed.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include <limits.h>
+
+#include "pgservo.h"
+#include "port/atomics.h"
+#include "storage/ipc.h"
+#include "storage/shmem.h"
+
+#define MEMORY_KNOBS \
+	(SERVO_KNOB(SERVO_WORK_MEM) | SERVO_KNOB(SERVO_HASH_MEM_MULTIPLIER) | SERVO_QUEUE_KNOBS)
+
+/* Far above any budget, and low enough that sums cannot overflow. */
+#define MAX_EXTRA_KB	((double) (UINT64CONST(1) << 42))
+
+static int	budget_kb = 1024 * 1024;
+static pg_atomic_uint64 *reserved;
+
+/* This backend's part of it. */
+static uint64 reserved_here = 0;
+
+void
+servo_memory_init(void)
+{
+	DefineCustomIntVariable("pgservo.memory_budget",
+							"Sets the most memory that rules and trials may add to all running statements together.",
+							"Past it, a statement runs without its rule. One statement alone is always allowed.",
+							&budget_kb,
+							1024 * 1024, 0, INT_MAX,
+							PGC_SIGHUP, GUC_UNIT_KB,
+							NULL, NULL, NULL);
+}
+
+Size
+servo_memory_size(void)
+{
+	return sizeof(pg_atomic_uint64);
+}
+
+void
+servo_memory_attach(void)
+{
+	bool		found;
+
+	reserved = ShmemInitStruct("pgservo memory", servo_memory_size(), &found);
+	if (!found)
+		pg_atomic_init_u64(reserved, 0);
+}
+
+static double
+value_under(const ServoSettings *first, const ServoSettings *second, int knob)
+{
+	const ServoSetting *setting = servo_find_setting(second, knob);
+
+	if (setting == NULL)
+		setting = servo_find_setting(first, knob);
+	return setting ? setting->number : servo_session_value(knob);
+}
+
+static double
+most_kb(ServoDemand demand, const ServoSettings *first, const ServoSettings *second)
+{
+	double		buffer = value_under(first, second, SERVO_WORK_MEM);
+	double		hash_table = buffer * value_under(first, second, SERVO_HASH_MEM_MULTIPLIER);
+	double		worker = value_under(first, second, SERVO_TUPLE_QUEUE_SIZE) +
+		value_under(first, second, SERVO_TUPLE_BATCH_SIZE) +
+		buffer * value_under(first, second, SERVO_TUPLE_SPILL_RATIO);
+
+	return demand.buffers * buffer + demand.hash_tables * hash_table + demand.workers * worker;
+}
+
+/* In bytes.  The second settings win over the first. */
+uint64
+servo_extra_memory(PlannedStmt *stmt, const ServoSettings *first, const ServoSettings *second)
+{
+	ServoDemand demand;
+	double		extra_kb;
+
+	if (((first->knobs | second->knobs) & MEMORY_KNOBS) == 0)
+		return 0;
+	demand = servo_plan_demand(stmt);
+	extra_kb = most_kb(demand, first, second) - most_kb(demand, NULL, NULL);
+	return extra_kb > 0 ? (uint64) Min(extra_kb, MAX_EXTRA_KB) * 1024 : 0;
+}
+
+static bool
+fits(uint64 bytes, uint64 beside)
+{
+	return bytes == 0 || beside == 0 || beside + bytes <= (uint64) budget_kb * 1024;
+}
+
+/* Could a rule with these settings be refused just now? */
+bool
+servo_memory_may_run_short(ServoKnobSet knobs)
+{
+	return (knobs & MEMORY_KNOBS) != 0 && pg_atomic_read_u64(reserved) != 0;
+}
+
+bool
+servo_memory_has_room(uint64 bytes)
+{
+	return bytes == 0 || fits(bytes, pg_atomic_read_u64(reserved));
+}
+
+/* Runs after the last abort, which cannot reach an executor that was starting. */
+static void
+release_at_exit(int code, Datum arg)
+{
+	uint64		bytes = reserved_here;
+
+	servo_release_memory(&bytes);
+}
+
+bool
+servo_reserve_memory(uint64 bytes)
+{
+	static bool arranged = false;
+	uint64		before;
+
+	if (bytes == 0)
+		return true;
+	if (!arranged)
+		on_shmem_exit(release_at_exit, (Datum) 0);
+	arranged = true;
+
+	before = pg_atomic_read_u64(reserved);
+	while (fits(bytes, before))
+		if (pg_atomic_compare_exchange_u64(reserved, &before, before + bytes))
+		{
+			reserved_here += bytes;
+			return true;
+		}
+	return false;
+}
+
+/* Give a reservation back, and zero it so that this can be called again. */
+void
+servo_release_memory(uint64 *bytes)
+{
+	if (*bytes == 0)
+		return;
+	pg_atomic_fetch_sub_u64(reserved, *bytes);
+	reserved_here -= *bytes;
+	*bytes = 0;
+}

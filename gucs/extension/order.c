@@ -1,0 +1,219 @@
+/*-------------------------------------------------------------------------
+ *
+ * order.c
+ *	  Whether a statement's rows can depend on its plan, or on its memory.
+ *
+ * They can wherever something reads rows in an order that has ties.  Such a
+ * statement must not run now one way and now another: a client that pages
+ * through it would miss rows.  When in doubt, the answer is that they can.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_aggregate.h"
+#include "catalog/pg_type.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/tlist.h"
+#include "pgservo.h"
+#include "utils/lsyscache.h"
+
+typedef struct Search
+{
+	Query	   *query;			/* the level that is being walked */
+	ServoOrder	found;
+} Search;
+
+static const char *const order_names[] = {
+	[SERVO_ORDER_LIMIT] = "LIMIT",
+	[SERVO_ORDER_DISTINCT_ON] = "DISTINCT ON",
+	[SERVO_ORDER_WINDOW] = "window",
+	[SERVO_ORDER_AGGREGATE] = "aggregate",
+	[SERVO_ORDER_WRITE] = "write",
+};
+
+/* Built-in aggregates that give one result for any order of their input... */
+static const char *const commutative[] = {
+	"bit_and", "bit_or", "bit_xor", "bool_and", "bool_or", "count", "every", "max", "min",
+	"range_agg", "range_intersect_agg", "regr_count", NULL
+};
+
+/* ... and those that do unless they round, as they do with floats. */
+static const char *const arithmetic[] = {
+	"avg", "stddev", "stddev_pop", "stddev_samp", "sum", "var_pop", "var_samp", "variance", NULL
+};
+
+/* Window functions that give tied rows one value. */
+static const char *const ranking[] = {"cume_dist", "dense_rank", "percent_rank", "rank", NULL};
+
+static bool examine_query(Query *query, Search *search, bool rows_matter);
+
+/* NULL if the rows cannot depend on the plan, or nobody has looked. */
+const char *
+servo_order_name(ServoOrder order)
+{
+	return order_names[order];
+}
+
+static bool
+is_among(Oid function, const char *const *names)
+{
+	const char *name = function < FirstGenbkiObjectId ? get_func_name(function) : NULL;
+
+	for (; name && *names; names++)
+		if (strcmp(name, *names) == 0)
+			return true;
+	return false;
+}
+
+static bool
+ignores_order(Oid aggregate, Oid result_type)
+{
+	return is_among(aggregate, commutative) ||
+		(result_type != FLOAT4OID && result_type != FLOAT8OID && is_among(aggregate, arithmetic));
+}
+
+static List *
+outputs(List *targets)
+{
+	return get_tlist_exprs(targets, false);
+}
+
+/* Do rows that tie in this query's ORDER BY all look the same? */
+static bool
+has_harmless_ties(Query *query)
+{
+	return servo_keys_fix_values(query, get_sortgrouplist_exprs(query->sortClause, query->targetList),
+								 outputs(query->targetList), false);
+}
+
+static bool
+aggregate_is_harmless(Aggref *aggref, Query *query)
+{
+	List	   *keys = get_sortgrouplist_exprs(aggref->aggorder, aggref->args);
+
+	/* These sort their arguments themselves. */
+	if (AGGKIND_IS_ORDERED_SET(aggref->aggkind) || aggref->aggdistinct != NIL ||
+		ignores_order(aggref->aggfnoid, aggref->aggtype))
+		return true;
+	if (aggref->agglevelsup != 0)
+		return false;
+	if (query->groupingSets == NIL)
+		keys = list_concat(keys, get_sortgrouplist_exprs(query->groupClause, query->targetList));
+	return servo_keys_fix_values(query, keys, outputs(aggref->args), true);
+}
+
+static bool
+window_is_harmless(WindowFunc *function, Query *query)
+{
+	const int	whole_partition = FRAMEOPTION_START_UNBOUNDED_PRECEDING |
+		FRAMEOPTION_END_UNBOUNDED_FOLLOWING;
+
+	if (is_among(function->winfnoid, ranking))
+		return true;
+
+	foreach_node(WindowClause, window, query->windowClause)
+	{
+		List	   *keys;
+
+		if (window->winref != function->winref)
+			continue;
+
+		/* Only a frame of ROWS can end between two rows that tie. */
+		if (function->winagg && ignores_order(function->winfnoid, function->wintype) &&
+			(!(window->frameOptions & FRAMEOPTION_ROWS) ||
+			 (window->frameOptions & whole_partition) == whole_partition))
+			return true;
+		keys = list_concat_copy(window->partitionClause, window->orderClause);
+		return servo_keys_fix_row(query, get_sortgrouplist_exprs(keys, query->targetList));
+	}
+	return false;
+}
+
+static bool
+is_given(Node *limit)
+{
+	return limit != NULL && !(IsA(limit, Const) && ((Const *) limit)->constisnull);
+}
+
+static bool
+cuts_between_ties(Query *query)
+{
+	return is_given(query->limitOffset) ||
+		(is_given(query->limitCount) && query->limitOption != LIMIT_OPTION_WITH_TIES);
+}
+
+/* Whichever row comes first in its group is the one kept. */
+static bool
+distinct_on_is_harmless(Query *query)
+{
+	List	   *keys = list_concat_copy(query->distinctClause, query->sortClause);
+
+	return servo_keys_fix_values(query, get_sortgrouplist_exprs(keys, query->targetList),
+								 outputs(query->targetList), false);
+}
+
+/* Returns true, which ends the walk. */
+static bool
+found(Search *search, ServoOrder order)
+{
+	search->found = order;
+	return true;
+}
+
+static bool
+examine_node(Node *node, Search *search)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return examine_query((Query *) node, search, true);
+	if (IsA(node, Aggref) && !aggregate_is_harmless((Aggref *) node, search->query))
+		return found(search, SERVO_ORDER_AGGREGATE);
+	if (IsA(node, WindowFunc) && !window_is_harmless((WindowFunc *) node, search->query))
+		return found(search, SERVO_ORDER_WINDOW);
+
+	if (IsA(node, SubLink))
+	{
+		SubLink    *link = (SubLink *) node;
+		Query	   *subquery = castNode(Query, link->subselect);
+
+		if (link->subLinkType == EXISTS_SUBLINK)
+			return examine_query(subquery, search, false);
+		if (link->subLinkType == ARRAY_SUBLINK && !has_harmless_ties(subquery))
+			return found(search, SERVO_ORDER_AGGREGATE);
+	}
+	return expression_tree_walker(node, examine_node, search);
+}
+
+/* "rows_matter" is false if only their number does. */
+static bool
+examine_query(Query *query, Search *search, bool rows_matter)
+{
+	Query	   *outer = search->query;
+	bool		ended;
+
+	if (query->commandType != CMD_SELECT || query->rowMarks != NIL)
+		return found(search, SERVO_ORDER_WRITE);
+	if (rows_matter && query->hasDistinctOn && !distinct_on_is_harmless(query))
+		return found(search, SERVO_ORDER_DISTINCT_ON);
+	if (rows_matter && cuts_between_ties(query) && !has_harmless_ties(query))
+		return found(search, SERVO_ORDER_LIMIT);
+
+	search->query = query;
+	ended = query_tree_walker(query, examine_node, search, QTW_IGNORE_JOINALIASES);
+	search->query = outer;
+	return ended;
+}
+
+/* Call on a rewritten query, before the planner has changed it. */
+ServoOrder
+servo_examine_order(Query *query)
+{
+	Search		search = {NULL, SERVO_ORDER_HARMLESS};
+
+	examine_query(query, &search, true);
+	return search.found;
+}

@@ -1,0 +1,348 @@
+/*-------------------------------------------------------------------------
+ *
+ * planner.c
+ *	  The planner hook: planning a statement under its rules.
+ *
+ * A pinned rule is followed as SET would be.  For a kept rule the stock plan is
+ * made first.  Its estimates say whether the rule holds; it is the plan for a
+ * skip or a control; and its cost is the one that the plan cache sees, so that
+ * the rule cannot tip the choice between custom and generic plans.
+ *
+ *-------------------------------------------------------------------------
+ */
+#include "postgres.h"
+
+#include "access/parallel.h"
+#include "execution.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/planner.h"
+#include "planner.h"
+#include "utils/memutils.h"
+
+/* Makes a generic plan lose to any custom plan. */
+#define PROHIBITIVE_COST	1e100
+
+typedef struct Planning
+{
+	Query	   *query;
+	int64		queryid;
+	const char *text;
+	int			options;
+	ParamListInfo params;
+	ServoCaller caller;
+
+	List	   *marks;
+	ServoOrder	order;
+	ServoPlanMode mode;
+	ServoEstimates estimates;
+	double		cost_ratio;
+} Planning;
+
+static planner_hook_type next_planner;
+
+/* Of the latest planning under EXPLAIN (SERVO). */
+static MemoryContext report_context;
+static ServoReport report;
+static uint32 report_serial = 0;
+
+static void
+mark(Planning *planning, ServoMark mark, uint32 value)
+{
+	planning->marks = servo_mark(planning->marks, mark, value);
+}
+
+/* Run the planner itself, which spoils the query. */
+static PlannedStmt *
+plan_under(Planning *planning, Query *query, const ServoSettings *settings, bool with_estimates)
+{
+	ServoEstimates *outer;
+	ServoScope	scope;
+	PlannedStmt *stmt;
+
+	servo_scope_enter(&scope, settings, NULL);
+	outer = servo_collect_estimates(with_estimates ? &planning->estimates : NULL);
+	PG_TRY();
+	{
+		stmt = next_planner(query, planning->text, planning->options, planning->params);
+	}
+	PG_CATCH();
+	{
+		servo_collect_estimates(outer);
+		servo_scope_unwind(&scope);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+	servo_collect_estimates(outer);
+	servo_scope_leave(&scope);
+	return stmt;
+}
+
+static PlannedStmt *
+plan_once(Planning *planning, const ServoSettings *settings)
+{
+	return plan_under(planning, planning->query, settings,
+					  planning->caller == SERVO_CALLER_EXPLAIN_SERVO);
+}
+
+static bool
+has_parameter(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Param))
+		return ((Param *) node)->paramkind == PARAM_EXTERN;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, has_parameter, NULL, 0);
+	return expression_tree_walker(node, has_parameter, NULL);
+}
+
+/* PL/pgSQL's loops ask for no fast start, but they do forbid workers. */
+static ServoPlanMode
+plan_mode(const Planning *planning)
+{
+	bool		generic = planning->params == NULL && has_parameter((Node *) planning->query, NULL);
+	bool		cursor = (planning->options & CURSOR_OPT_FAST_PLAN) ||
+		!(planning->options & CURSOR_OPT_PARALLEL_OK);
+
+	return (generic ? SERVO_MODE_GENERIC : 0) | (cursor ? SERVO_MODE_CURSOR : 0);
+}
+
+static bool
+forces_custom_plans(const ServoRule *rule)
+{
+	return (rule->plan.knobs & SERVO_KNOB(SERVO_PLAN_CACHE_MODE)) != 0;
+}
+
+/* The plan cache reads the cost as we return.  ExecutorStart puts it right. */
+static void
+disguise_cost(Planning *planning, PlannedStmt *stmt, Cost cost)
+{
+	uint64		bits;
+
+	memcpy(&bits, &stmt->planTree->total_cost, sizeof(bits));
+	if (bits == 0)
+		bits = 1;				/* a mark of 0 is no mark */
+	mark(planning, SERVO_MARK_COST_HIGH, bits >> 32);
+	mark(planning, SERVO_MARK_COST_LOW, (uint32) bits);
+	stmt->planTree->total_cost = cost;
+}
+
+void
+servo_restore_cost(PlannedStmt *stmt)
+{
+	uint64		bits = (uint64) servo_marked(stmt->invalItems, SERVO_MARK_COST_HIGH) << 32 |
+		servo_marked(stmt->invalItems, SERVO_MARK_COST_LOW);
+
+	if (bits != 0)
+		memcpy(&stmt->planTree->total_cost, &bits, sizeof(bits));
+}
+
+static PlannedStmt *
+skip_rule(Planning *planning, PlannedStmt *stock, ServoSkip skip)
+{
+	mark(planning, SERVO_MARK_SKIP, skip);
+	return stock;
+}
+
+/*
+ * Make the rule's plan, and return it if it passes the tests that need it.
+ * "rule" is a copy whose pointers are not to be followed, because planning can
+ * run statements that reload the rules.
+ */
+static PlannedStmt *
+try_rule(Planning *planning, const ServoRule *rule, Query *query, PlannedStmt *stock,
+		 double highest_ratio)
+{
+	PlannedStmt *ruled = plan_under(planning, query, &rule->plan, false);
+	bool		rehearsed = rule->number == SERVO_REHEARSAL;
+
+	planning->cost_ratio = Max(ruled->planTree->total_cost, 0.01) /
+		Max(stock->planTree->total_cost, 0.01);
+	if (planning->cost_ratio > highest_ratio)
+		return skip_rule(planning, stock, SERVO_SKIP_ENVELOPE);
+	if ((planning->options & CURSOR_OPT_FAST_PLAN) &&
+		!servo_cursor_still_works(stock, ruled, planning->options))
+		return skip_rule(planning, stock, SERVO_SKIP_CURSOR);
+	if (!rehearsed && !servo_memory_has_room(servo_extra_memory(ruled, &rule->plan, &rule->execute)))
+		return skip_rule(planning, stock, SERVO_SKIP_MEMORY);
+
+	mark(planning, SERVO_MARK_SLOW_START,
+		 ruled->planTree->startup_cost > stock->planTree->startup_cost);
+	if (!rule->pinned)
+		disguise_cost(planning, ruled, stock->planTree->total_cost);
+	return ruled;
+}
+
+static bool
+draws_control(Planning *planning, const ServoRule *rule)
+{
+	return servo_is_kept(rule) && planning->caller < SERVO_CALLER_EXPLAIN &&
+		!servo_is_rehearsing() &&
+		servo_guard_take_control(planning->queryid, rule, planning->order);
+}
+
+/* Follow the first rule on offer whose envelope holds. */
+static PlannedStmt *
+choose_plan(Planning *planning, List *rules, Query *query, PlannedStmt *stock)
+{
+	foreach_ptr(ServoRule, rule, rules)
+	{
+		double		highest_ratio;
+		ServoRule	copy;
+
+		if (!servo_envelope_holds(rule->envelope, planning->mode, planning->estimates.list,
+								  &highest_ratio))
+			continue;
+
+		mark(planning, SERVO_MARK_RULE, rule->number);
+		if (forces_custom_plans(rule) && (planning->mode & SERVO_MODE_GENERIC))
+		{
+			disguise_cost(planning, stock, PROHIBITIVE_COST);
+			return skip_rule(planning, stock, SERVO_SKIP_PLAN_MODE);
+		}
+		if (rule->plan.count == 0)
+			return stock;
+		if (draws_control(planning, rule))
+		{
+			mark(planning, SERVO_MARK_CONTROL, true);
+			return stock;
+		}
+		copy = *rule;
+		return try_rule(planning, &copy, query, stock, highest_ratio);
+	}
+	mark(planning, SERVO_MARK_RULE, ((ServoRule *) linitial(rules))->number);
+	return skip_rule(planning, stock, SERVO_SKIP_ENVELOPE);
+}
+
+static PlannedStmt *
+plan_stock_first(Planning *planning)
+{
+	Query	   *query = copyObject(planning->query);
+	double		began = servo_clock();
+	PlannedStmt *stock = plan_under(planning, planning->query, NULL, true);
+	ServoOffer	offer = servo_offer(planning->queryid, planning->marks);
+
+	if (offer.version == 0)
+		return stock;
+	mark(planning, SERVO_MARK_OFFER, offer.version);
+	mark(planning, SERVO_MARK_PLANNING_US, Min((servo_clock() - began) * 1e6, PG_INT32_MAX));
+	return choose_plan(planning, offer.rules, query, stock);
+}
+
+static bool
+needs_stock_plan(const ServoRule *rule, ServoPlanMode mode)
+{
+	return !rule->pinned || rule->envelope != NULL || (mode & SERVO_MODE_CURSOR) ||
+		forces_custom_plans(rule) ||
+		servo_memory_may_run_short(rule->plan.knobs | rule->execute.knobs);
+}
+
+/* Plan a statement whose rules can change its plan. */
+static PlannedStmt *
+plan_with_rules(Planning *planning, const ServoOffer *offer)
+{
+	const ServoRule *first = linitial(offer->rules);
+	bool		any_in_mode = false;
+
+	foreach_ptr(ServoRule, rule, offer->rules)
+		any_in_mode |= servo_envelope_has_mode(rule->envelope, planning->mode);
+	if (any_in_mode && needs_stock_plan(first, planning->mode))
+		return plan_stock_first(planning);
+
+	mark(planning, SERVO_MARK_OFFER, offer->version);
+	mark(planning, SERVO_MARK_RULE, first->number);
+	if (!any_in_mode)
+		return skip_rule(planning, plan_once(planning, NULL), SERVO_SKIP_PLAN_MODE);
+	return plan_once(planning, &first->plan);
+}
+
+/* 0 if the plan cache will see stock's costs. */
+static uint32
+cost_version(const ServoOffer *offer)
+{
+	foreach_ptr(ServoRule, rule, offer->rules)
+	{
+		if (rule->pinned || forces_custom_plans(rule))
+			return offer->version;
+	}
+	return 0;
+}
+
+static void
+keep_report(Planning *planning)
+{
+	MemoryContext caller;
+
+	if (report_context == NULL)
+		report_context = AllocSetContextCreate(TopMemoryContext, "pgservo report",
+											   ALLOCSET_SMALL_SIZES);
+	report = (ServoReport) {planning->mode, NIL, planning->cost_ratio};
+	MemoryContextReset(report_context);
+
+	caller = MemoryContextSwitchTo(report_context);
+	foreach_ptr(ServoEstimate, estimate, planning->estimates.list)
+	{
+		ServoEstimate *copy = palloc_object(ServoEstimate);
+
+		*copy = (ServoEstimate) {pstrdup(estimate->name), estimate->rows};
+		report.estimates = lappend(report.estimates, copy);
+	}
+	MemoryContextSwitchTo(caller);
+	mark(planning, SERVO_MARK_REPORT, ++report_serial);
+}
+
+/* NULL unless this plan is the latest that was made under EXPLAIN (SERVO). */
+const ServoReport *
+servo_report_of(PlannedStmt *stmt)
+{
+	uint32		serial = servo_marked(stmt->invalItems, SERVO_MARK_REPORT);
+
+	return serial != 0 && serial == report_serial ? &report : NULL;
+}
+
+static PlannedStmt *
+plan_statement(Planning *planning)
+{
+	bool		explained = planning->caller == SERVO_CALLER_EXPLAIN_SERVO;
+	ServoOffer	offer;
+	PlannedStmt *stmt;
+
+	planning->marks = servo_mark_relations(planning->query);
+	mark(planning, SERVO_MARK_EXEMPT, servo_caller_is_exempt());
+	offer = servo_offer(planning->queryid, planning->marks);
+	servo_note_planning(planning->queryid, planning->marks, cost_version(&offer));
+
+	/* This reads only catalogs, so the offer stays valid. */
+	if (explained || (offer.rules != NIL && servo_is_kept(llast(offer.rules))) ||
+		servo_find_experiment(planning->queryid) || servo_is_observed(planning->queryid))
+		planning->order = servo_examine_order(planning->query);
+	mark(planning, SERVO_MARK_ORDER, planning->order);
+
+	if (explained || offer.version != 0)
+		planning->mode = plan_mode(planning);
+	stmt = offer.version != 0 ? plan_with_rules(planning, &offer) : plan_once(planning, NULL);
+	if (explained)
+		keep_report(planning);
+	return stmt;
+}
+
+static PlannedStmt *
+servo_planner(Query *query, const char *text, int options, ParamListInfo params)
+{
+	Planning	planning = {
+		.query = query, .queryid = query->queryId, .text = text, .options = options,
+		.params = params, .caller = servo_caller(), .estimates.context = CurrentMemoryContext
+	};
+	PlannedStmt *stmt = IsParallelWorker() ? plan_once(&planning, NULL) : plan_statement(&planning);
+
+	mark(&planning, SERVO_MARK_MERGE_JOIN, servo_counters_eflag() != 0 && servo_has_merge_join(stmt));
+	stmt->invalItems = stmt->invalItems ? list_concat(stmt->invalItems, planning.marks) : planning.marks;
+	return stmt;
+}
+
+void
+servo_planner_init(void)
+{
+	next_planner = planner_hook ? planner_hook : standard_planner;
+	planner_hook = servo_planner;
+}
