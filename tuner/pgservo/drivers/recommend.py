@@ -13,13 +13,13 @@ from pgservo.decide.guard import Situation
 from pgservo.decide.statements import by_query
 from pgservo.drivers.sweep import text_hash
 from pgservo.experiment.admission import Admission, SkipError, safe_cause
+from pgservo.experiment.safety import for_planning
 from pgservo.experiment.subject import CONTROL, Subject
 from pgservo.knobs import Settings, describe
-from pgservo.pg import rules, statements
+from pgservo.pg import roles, rules, statements
 from pgservo.pg.capabilities import inspect
 from pgservo.pg.connection import INSUFFICIENT_PRIVILEGE, ServerError, Target, connect
-from pgservo.pg.generic import explain_generic
-from pgservo.pg.replay import CutOffError, GaveWayError, Replayer
+from pgservo.pg.replay import Call, CutOffError, GaveWayError, Replayer
 from pgservo.readers.counted import tunable
 from pgservo.readers.plans import plan_from_explain
 from pgservo.readers.statement import examine
@@ -79,13 +79,15 @@ class _Adviser:
     analyze: bool
     """Run each query once, for its counters."""
 
-    def entry(self, query: Query | Refused, queryid: int | None = None) -> Entry:
+    def entry(
+        self, query: Query | Refused, queryid: int | None = None, author: str | None = None
+    ) -> Entry:
         """One query's trouble is that query's answer."""
         if isinstance(query, Refused):
             advice = Advice("estimated", notes=(f"Not planned: {query.reason}.",))
             return Entry(query.name, advice, "invalid" if query.invalid else "skipped")
         try:
-            return Entry(query.name, self._advise(query, queryid))
+            return Entry(query.name, self._advise(query, queryid, author))
         except (SkipError, ServerError, CutOffError, GaveWayError) as error:
             denied = isinstance(error, ServerError) and error.sqlstate == INSUFFICIENT_PRIVILEGE
             fix = '"pgservo doctor" prints the GRANT.' if denied else error.fix
@@ -102,19 +104,19 @@ class _Adviser:
             warn(warning)
         usage = by_query(snapshot.rows.values())
         costliest = sorted(usage, key=lambda queryid: -usage[queryid].ms)[: _TEXTS_FOR_EACH * count]
-        texts = statements.texts(conn, costliest)
+        written = roles.authors(self.admission.replayer, costliest)
 
         def entries() -> Iterator[Entry]:
             for queryid in costliest:
-                sql = texts.get(queryid, "")
+                author, sql = written.get(queryid, ("", ""))
                 if tunable(sql) and (statement := examine(sql)).kind != "PrepareStmt":
                     query = Query(f"query {queryid}", sql, placeholders=statement.placeholders)
-                    yield self._counted(query, queryid, usage[queryid])
+                    yield self._counted(query, queryid, author, usage[queryid])
 
         return list(islice(entries(), count))
 
-    def _counted(self, query: Query, queryid: int, usage: Usage) -> Entry:
-        entry = self.entry(query, queryid)
+    def _counted(self, query: Query, queryid: int, author: str, usage: Usage) -> Entry:
+        entry = self.entry(query, queryid, author)
         advice, server = entry.advice, self.admission.server
         if advice.evidence == "estimated":
             advice = from_counters(advice, usage, server, self.budget)
@@ -123,16 +125,23 @@ class _Adviser:
         advice = replace(advice, queryid=queryid, notes=(*advice.notes, calls))
         return Entry(entry.name, advice, "advised" if advice.settings else entry.status, query.sql)
 
-    def _advise(self, query: Query, queryid: int | None) -> Advice:
+    def _advise(self, query: Query, queryid: int | None, author: str | None) -> Advice:
+        """`author` is the role that ran a statement which the server has counted."""
         notes = []
         planner: Planner
+        planned = run = query
+        if author:
+            replayer = self.admission.replayer
+            call = for_planning(replayer, Call(query.sql, {}, roles.LIMIT_MS), author)
+            planned = replace(query, role=call.settings.get("role"))
+            run = query if roles.has_our_rights(replayer, author) else replace(query, role=author)
         if _lacks_values(query):
-            nulls = replace(query, samples=(Sample((None,) * query.placeholders),))
+            nulls = replace(planned, samples=(Sample((None,) * query.placeholders),))
             subject = self._planning.admit(nulls)
             planner = _generic_planner(subject)
             notes.append("Its parameter values are unknown, so this is for its generic plan.")
         else:
-            subject = self._planning.admit(query)
+            subject = self._planning.admit(planned)
             planner = subject.plan
         plan = planner(CONTROL)
         situation = subject.situation(plan, self.budget)
@@ -141,7 +150,7 @@ class _Adviser:
         advice = self._proved(query, queryid, situation, notes)
         if advice is None:
             if self.analyze and not _lacks_values(query):
-                situation = replace(situation, plan=self._observed(query, notes) or plan)
+                situation = replace(situation, plan=self._observed(run, notes) or plan)
             advice = advise(situation, self.prior, planner)
         # A generic plan's id comes from guessed types, and need not be the application's.
         queryid = queryid or (None if _lacks_values(query) else plan.queryid)
@@ -193,6 +202,7 @@ def _lacks_values(query: Query) -> bool:
 
 def _generic_planner(subject: Subject) -> Planner:
     def plan(settings: Settings) -> Plan:
-        return plan_from_explain(explain_generic(subject.replayer, subject.call(settings)))
+        call = replace(subject.call(settings), mode="generic")
+        return plan_from_explain(subject.replayer.explain(call, "VERBOSE"))
 
     return plan

@@ -1,32 +1,24 @@
 """Decides whether a query may be replayed, and binds it to the server if so."""
 
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from pgservo.errors import Error
+from pgservo.experiment import safety
 from pgservo.experiment.family import find_family
+from pgservo.experiment.safety import SkipError as SkipError
 from pgservo.experiment.subject import CONTROL, Case, Subject
-from pgservo.knobs import Settings
+from pgservo.knobs import Settings, catalog
 from pgservo.pg import capabilities
 from pgservo.pg.connection import INSUFFICIENT_PRIVILEGE, Connection, ServerError
 from pgservo.pg.replay import CutOffError, GaveWayError, Replayer
+from pgservo.readers.sql.session import is_reserved
 from pgservo.readers.statement import examine
 from pgservo.records.server import Server
 from pgservo.records.tuning import Verdict
 from pgservo.records.workload import Query, Sample
 
 _READ_ONLY_VIOLATION = "25006"
-
-# A string literal, to be passed over, or a call as EXPLAIN writes one.
-_NAME = r'"(?:[^"]|"")+"|[a-z_][a-z0-9_$]*'
-_LITERAL_OR_CALL = re.compile(rf"'(?:[^']|'')*'|(?:({_NAME})\.)?({_NAME})(\()?")
-
-
-class SkipError(Error):
-    """The query is unsafe to replay, or cannot be measured. That is a result, not a fault."""
 
 
 def outcome(error: Error, query: Query) -> tuple[Verdict, str]:
@@ -65,20 +57,17 @@ class Admission:
             self.replayer,
             self.limit_ms,
             self._cases(query),
-            capabilities.role_defaults(self.conn, query.role) if query.role else {},
+            self._defaults(query),
             self._session(query),
             self.as_rule and self.server.preloaded,
         )
-        functions: set[tuple[str | None, str]] = set()
         for sql in {case.sql for case in subject.cases}:
             statement = examine(sql)
             if statement.refusal:
                 raise SkipError(f"Not run: {statement.refusal}.")
-            functions |= statement.functions
+        calls = [subject.call(CONTROL, case) for case in subject.cases]
+        safety.check(self.replayer, calls, self.allow_volatile)
         self._require_values(subject)
-        # Before planning, which may evaluate a function; and after, when views have been expanded.
-        self._refuse_volatile(subject, functions)
-        self._refuse_volatile(subject, set(_functions_in(subject.explain(CONTROL)[0]["Plan"])))
         find_family(subject, self._known_calls)
         return subject
 
@@ -88,19 +77,43 @@ class Admission:
 
     @cached_property
     def _privileged(self) -> Settings:
-        """Give statements ids, and keep replays out of the application's statistics."""
-        wanted = {"compute_query_id": "on", "pg_stat_statements.track": "none"}
+        """Give statements ids, and keep replays out of the application's statistics and log."""
+        wanted = {
+            "compute_query_id": "on",
+            "pg_stat_statements.track": "none",
+            "log_min_error_statement": "panic",
+            "log_min_duration_statement": "-1",
+        }
         return {
             name: value
             for name, value in wanted.items()
             if name in self.server.settings and capabilities.may_set(self.conn, name)
         }
 
+    def _defaults(self, query: Query) -> Settings:
+        """What a session of the query's role starts with, where this one starts otherwise."""
+        if not query.role or query.role == self.server.user:
+            return {}
+        own = capabilities.role_defaults(self.conn, query.role)
+        others = {n: v for n, v in self._without_own_defaults.items() if not is_reserved(n)}
+        given = own.keys() | query.baseline.keys()
+        for name in others.keys() & catalog().keys() - given:
+            if others[name] is None:
+                raise SkipError(
+                    f'The connecting role has its own {name}, which hides that of "{query.role}".',
+                    f"Remove it with ALTER ROLE ... RESET {name}, or connect as that role.",
+                )
+        return {name: value for name, value in others.items() if value is not None} | own
+
+    @cached_property
+    def _without_own_defaults(self) -> dict[str, str | None]:
+        return capabilities.without_own_defaults(self.conn)
+
     def _session(self, query: Query) -> Settings:
-        # The role goes last: it may lack the privilege to set the others.
-        context = {"search_path": query.search_path, "role": query.role}
+        # The role may lack the privilege for ours. What its client set gets only its rights.
+        context = {"role": query.role, "search_path": query.search_path}
         given = {name: value for name, value in context.items() if value is not None}
-        return {**query.baseline, **self._privileged, **given}
+        return {**self._privileged, **given, **query.baseline, **self._privileged}
 
     def _cases(self, query: Query) -> list[Case]:
         samples = sorted(query.samples or [Sample()], key=lambda s: (s.heavy, -s.calls))
@@ -130,29 +143,3 @@ class Admission:
             f"It needs {needed} parameter value{'s' * (needed > 1)}.",
             'Write them in place of the placeholders, or make a workload with "pgservo capture".',
         )
-
-    def _refuse_volatile(self, subject: Subject, functions: set[tuple[str | None, str]]) -> None:
-        if self.allow_volatile or not functions:
-            return
-        call = subject.call(CONTROL)
-        if names := self.replayer.ask(call, lambda c: capabilities.volatile_among(c, functions)):
-            raise SkipError(
-                f"It calls the volatile function {', '.join(names)}, whose effects a read-only "
-                "transaction may not stop.",
-                "Add --allow-volatile if it is safe to run many times.",
-            )
-
-
-def _functions_in(explained: Any) -> Iterator[tuple[str | None, str]]:
-    """The calls in a verbose plan, as (schema or None, name)."""
-    if isinstance(explained, str):
-        for schema, name, bracket in _LITERAL_OR_CALL.findall(explained):
-            if bracket:
-                yield _unquoted(schema) or None, _unquoted(name)
-    elif isinstance(explained, dict | list):
-        for part in explained.values() if isinstance(explained, dict) else explained:
-            yield from _functions_in(part)
-
-
-def _unquoted(name: str) -> str:
-    return name[1:-1].replace('""', '"') if name.startswith('"') else name

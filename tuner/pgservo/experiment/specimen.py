@@ -8,7 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice, product
 
+from pgservo.errors import InputError
+from pgservo.experiment.safety import SkipError, for_planning
 from pgservo.knobs import Settings
+from pgservo.pg import roles
 from pgservo.pg.connection import ServerError
 from pgservo.pg.replay import Call, CutOffError, Replayer
 from pgservo.readers.sql.template import Template
@@ -24,7 +27,15 @@ Guess = tuple[int | str, ...]
 
 
 def query_id(replayer: Replayer, sql: str, types: Sequence[int], session: Settings) -> int:
-    """Plans the statement, and does not run it."""
+    """Plans the statement, and does not run it. Raises InputError if that is not safe."""
+    try:
+        call = for_planning(replayer, Call(sql, session, _LIMIT_MS, (), types), None)
+    except SkipError as error:
+        raise InputError(error.cause, error.fix) from error
+    return _planned_id(replayer, sql, types, call.settings)
+
+
+def _planned_id(replayer: Replayer, sql: str, types: Sequence[int], session: Settings) -> int:
     call = Call(sql, session, _LIMIT_MS, [None] * len(types), types)
     return int(replayer.explain(call, "SERVO")[0]["Servo"]["Query Identifier"])
 
@@ -32,7 +43,12 @@ def query_id(replayer: Replayer, sql: str, types: Sequence[int], session: Settin
 def find_specimen(
     replayer: Replayer, text: str, queryid: int, session: Settings
 ) -> tuple[str, tuple[int, ...]] | None:
-    """SQL and the types of its parameters."""
+    """SQL and the types of its parameters; None if no guess is right, or it is not safe to plan."""
+    author, _ = roles.authors(replayer, [queryid]).get(queryid, (None, ""))
+    try:
+        session = for_planning(replayer, Call(text, session, _LIMIT_MS), author).settings
+    except SkipError:
+        return None
     template, known = Template(text), dict[Guess, int | None]()
     count = template.count
 
@@ -44,7 +60,7 @@ def find_specimen(
         if guess not in known:
             known[guess] = None
             with suppress(ServerError, CutOffError):
-                known[guess] = query_id(replayer, *spelled(guess), session)
+                known[guess] = _planned_id(replayer, *spelled(guess), session)
         return known[guess]
 
     def guesses(binds: int) -> Iterator[Guess]:

@@ -61,7 +61,7 @@ def _explain(driver: Driver, statement: Statement, params: Params) -> bytes:
         statement = statement.encode(encoding)
     if not isinstance(statement, bytes):
         raise TypeError(f"expected SQL, and got {type(statement).__qualname__}")
-    sql = b"EXPLAIN (FORMAT JSON) " + statement
+    sql = b"EXPLAIN (VERBOSE, FORMAT JSON) " + statement
     factory = driver.cursor_factory
     if issubclass(factory, psycopg.ClientCursor):
         sql, params = factory(driver).mogrify(sql, params).encode(encoding), None

@@ -58,14 +58,20 @@ def path_to(conn: Connection, relations: Sequence[str]) -> str:
     return path
 
 
-def calls_by_queryid(conn: Connection) -> dict[int, int]:
-    """Top-level calls in this database, as far as pg_stat_statements will tell this role."""
-    schema = conn.value(
+def statements_schema(conn: Connection) -> str | None:
+    """The quoted schema of pg_stat_statements, if this role can use that here."""
+    schema: str | None = conn.value(
         "SELECT extnamespace::regnamespace::text FROM pg_catalog.pg_extension"
         " WHERE extname = 'pg_stat_statements'"
         " AND pg_catalog.has_schema_privilege(extnamespace, 'USAGE')"
         " AND EXISTS (SELECT FROM pg_catalog.pg_settings WHERE name = 'pg_stat_statements.max')"
     )
+    return schema
+
+
+def calls_by_queryid(conn: Connection) -> dict[int, int]:
+    """Top-level calls in this database, as far as pg_stat_statements will tell this role."""
+    schema = statements_schema(conn)
     if schema is None:
         return {}
     # Old versions of the extension have no toplevel column.
@@ -98,24 +104,33 @@ def role_defaults(conn: Connection, role: str) -> dict[str, str]:
     return dict(rows)
 
 
-def volatile_among(conn: Connection, functions: set[tuple[str | None, str]]) -> list[str]:
-    """The names, given as (schema or None, name), that may call a volatile function.
+def without_own_defaults(conn: Connection) -> dict[str, str | None]:
+    """The settings of the connecting role, each with the value that other roles get.
 
-    Overloads are not told apart. One that takes `internal`, such as a sampling method's handler,
-    cannot be called from SQL.
+    None is a value that this role may not find out.
     """
-    rows = conn.rows(
-        """
-        SELECT DISTINCT p.proname::text
-        FROM ROWS FROM (pg_catalog.unnest(%s::text[]), pg_catalog.unnest(%s::text[]))
-             AS called (schema, name)
-        JOIN pg_catalog.pg_proc AS p ON p.proname = called.name
-        JOIN pg_catalog.pg_namespace AS n ON n.oid = p.pronamespace
-        WHERE p.provolatile = 'v' AND 'internal'::regtype <> ALL (p.proargtypes)
-          AND (n.nspname = called.schema
-               OR called.schema IS NULL AND n.nspname = ANY (pg_catalog.current_schemas(true)))
-        ORDER BY 1
-        """,
-        ([schema for schema, _ in functions], [name for _, name in functions]),
+    readable = conn.value(
+        "SELECT pg_catalog.has_function_privilege('pg_catalog.pg_show_all_file_settings()',"
+        " 'EXECUTE')"
     )
-    return [name for (name,) in rows]
+    in_files = """coalesce((SELECT f.setting FROM pg_catalog.pg_show_all_file_settings() AS f
+        WHERE lower(f.name) = lower(known.name) AND f.applied ORDER BY f.seqno DESC LIMIT 1),
+        known.boot_val)"""
+    rows = conn.rows(
+        f"""
+        WITH stored AS (
+            SELECT lower(o.option_name) AS name, o.option_value AS value, s.setrole, s.setdatabase
+            FROM pg_catalog.pg_db_role_setting AS s
+            LEFT JOIN pg_catalog.pg_database AS d ON d.oid = s.setdatabase
+            CROSS JOIN pg_catalog.pg_options_to_table(s.setconfig) AS o
+            WHERE s.setdatabase = 0 OR d.datname = pg_catalog.current_database()
+        )
+        SELECT DISTINCT own.name, coalesce(
+            (SELECT value FROM stored WHERE setrole = 0 AND name = own.name
+             ORDER BY setdatabase DESC LIMIT 1), {in_files if readable else "NULL"})
+        FROM stored AS own JOIN pg_catalog.pg_roles AS r ON r.oid = own.setrole
+        JOIN pg_catalog.pg_settings AS known ON lower(known.name) = own.name
+        WHERE r.rolname = session_user AND known.context = 'user' AND known.source <> 'client'
+        """
+    )
+    return dict(rows)

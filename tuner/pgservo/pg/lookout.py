@@ -11,7 +11,8 @@ _LONGEST_STALL_SECONDS = 1.0
 
 _BLOCKING = b"""
 SELECT EXISTS (SELECT FROM pg_catalog.pg_locks
-               WHERE NOT granted AND $1 OPERATOR(pg_catalog.=) ANY (pg_catalog.pg_blocking_pids(pid))),
+               WHERE NOT granted
+                 AND $1 OPERATOR(pg_catalog.=) ANY (pg_catalog.pg_blocking_pids(pid))),
 """
 _BEHIND_AT = b"""
        CASE WHEN NOT pg_catalog.pg_is_in_recovery() THEN NULL

@@ -4,9 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pgservo.readers.sql.binding import postgast
 from pgservo.readers.sql.tokens import COMMENTS, Scanner, significant
-from pgservo.readers.sql.tree import UnreadableError, parse
+from pgservo.readers.sql.tree import UnreadableError, normalized, parse
 from pgservo.readers.statement import examine, prepared
 
 # How pg_stat_statements shows the rest of a list of constants.
@@ -21,7 +20,7 @@ def without_values(sql: str) -> str | None:
         return None
     if found.kind == "PrepareStmt":
         sql, _ = prepared(sql)
-    sql = postgast.normalize(sql)
+    sql = normalized(sql)
     for token in reversed(list(Scanner(sql).tokens())):
         if token.kind in COMMENTS and sql[token.start : token.end] != _AND_MORE:
             sql = f"{sql[: token.start].rstrip()} {sql[token.end :].lstrip()}"

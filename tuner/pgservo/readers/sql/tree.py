@@ -2,14 +2,24 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from pgservo.readers.sql.binding import postgast
-from pgservo.readers.sql.tokens import Scanner
+from pgservo.readers.sql.tokens import Scanner, significant
 
 Node = dict[str, Any]
 MAX_OPERATORS = 20_000
 _FLAT = {",", "(", ")", ".", "IDENT", "ICONST", "FCONST", "SCONST", "PARAM", "AND", "OR", "NULL_P"}
+
+# Ordinary names before PostgreSQL 17 and 16, which this parser no longer takes everywhere.
+_SINCE_17 = {
+    *("json", "json_exists", "json_query", "json_scalar", "json_serialize", "json_table"),
+    *("json_value", "merge_action"),
+}
+NEWER_WORDS = _SINCE_17 | {
+    *("json_array", "json_arrayagg", "json_object", "json_objectagg", "system_user")
+}
 
 
 class UnreadableError(Exception):
@@ -45,6 +55,29 @@ def _guarded(work: Callable[[str], Any], sql: str) -> Any:
     # The library recurses with no check on the stack.
     if len(sql) > 2 * MAX_OPERATORS and _operators(sql) > MAX_OPERATORS:
         raise UnreadableError(f"it has more than {MAX_OPERATORS:,} operators and key words")
+    try:
+        return _attempt(work, sql)
+    except UnreadableError:
+        # If it is valid on an older server, whether it is valid here is for the server to say.
+        for words in (_SINCE_17 - {"json"}, NEWER_WORDS - {"json"}, NEWER_WORDS):
+            if (older := _quoting(sql, words)) != sql:
+                with suppress(UnreadableError):
+                    return _attempt(work, older)
+        raise
+
+
+def _quoting(sql: str, words: set[str]) -> str:
+    parts: list[str] = []
+    end = 0
+    if any(word in sql.lower() for word in words):
+        for token in significant(sql):
+            if (word := sql[token.start : token.end].lower()) in words:
+                parts += sql[end : token.start], f'"{word}"'
+                end = token.end
+    return "".join(parts) + sql[end:]
+
+
+def _attempt(work: Callable[[str], Any], sql: str) -> Any:
     try:
         return work(sql)
     except postgast.PgQueryError as error:

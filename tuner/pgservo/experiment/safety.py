@@ -1,0 +1,143 @@
+"""Whether a statement may be planned or run, given the code that it can call.
+
+Every command that sends a statement it did not write comes through here.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from pgservo.errors import Error
+from pgservo.experiment.reach import COMPILED, Called, Reach, reach
+from pgservo.pg import roles
+from pgservo.pg.connection import INSUFFICIENT_PRIVILEGE, ServerError
+from pgservo.pg.dependencies import FIRST_USER_OID
+from pgservo.pg.replay import Call, Replayer
+
+# Built-in functions that are volatile because their answer changes, and that change nothing.
+_NO_EFFECT = re.compile(
+    r"random(_normal)?|gen_random_uuid|uuidv[47]|clock_timestamp|timeofday|current_query"
+    r"|pg_sleep(_for|_until)?|pg_\w+_size|pg_is_in_recovery|pg_partition_\w+|pg_lock_status"
+    r"|pg_blocking_pids|pg_(current|last)_wal_\w*lsn|pg_xact_commit_timestamp"
+)
+_SETS_ROLE = re.compile(r"(role|session_authorization)=", re.IGNORECASE)
+_IF_SAFE = "Add --allow-volatile if it is safe to run many times."
+
+
+class SkipError(Error):
+    """The query is unsafe to replay, or cannot be measured. That is a result, not a fault."""
+
+
+def check(replayer: Replayer, calls: Sequence[Call], allow_volatile: bool) -> None:
+    """Raises SkipError unless these calls, which share their settings, are safe to send."""
+    role = calls[0].settings.get("role")
+    confined = role is not None and not roles.has_our_rights(replayer, role)
+    if allow_volatile and not confined:
+        return
+    found = _reach(replayer, calls)
+    if confined and (way_out := next(_ways_out(found), None)):
+        raise SkipError(
+            f'It could leave the role "{role}" for the connecting one, because {way_out}.',
+            f'Connect as "{role}".',
+        )
+    if not allow_volatile and (effect := next(_effects(found), None)):
+        raise SkipError(f"It {effect}.", _IF_SAFE)
+
+
+def for_planning(replayer: Replayer, call: Call, author: str | None) -> Call:
+    """The call, under a role in which it is safe to plan a statement that `author` wrote.
+
+    Planning runs functions too. With no known author, it is their owner who is not trusted.
+    """
+    if author and roles.has_our_rights(replayer, author):
+        return call
+    if author and (own := _as_role(replayer, call, author)):
+        return own
+    found = _reach(replayer, [call])
+    code = [each for each in found.functions if _is_users_code(each)]
+    if not author:
+        owners = {each.function.owner for each in code}
+        strangers = [owner for owner in owners if not roles.has_our_rights(replayer, owner)]
+        if len(strangers) == 1 and (own := _as_role(replayer, call, strangers[0])):
+            return own
+        code = [each for each in code if each.function.owner in strangers]
+    code += [e for e in found.functions if e.unreadable and e.function.language in COMPILED]
+    if code or found.ambiguous:
+        role = author or (code[0].function.owner if code else "its author")
+        what = f"the function {code[0].function.name}" if code else "a function"
+        raise SkipError(
+            f"Planning it could run {what} with the connecting role's rights.",
+            f'Connect as "{role}", or as a member of that role.',
+        )
+    return call
+
+
+def _as_role(replayer: Replayer, call: Call, role: str) -> Call | None:
+    own = replace(call, settings={**call.settings, "role": role})
+    try:
+        replayer.ask(own, lambda _: None)
+    except ServerError as error:
+        if error.sqlstate != INSUFFICIENT_PRIVILEGE:
+            raise
+        return None
+    check(replayer, [own], allow_volatile=True)
+    return own
+
+
+def _reach(replayer: Replayer, calls: Sequence[Call]) -> Reach:
+    types = {oid for call in calls for oid in call.types or ()}
+    ours = replace(calls[0], limit_ms=roles.LIMIT_MS, mode="custom")
+    return reach(replayer, ours, sorted({call.sql for call in calls}), sorted(types))
+
+
+def _is_users_code(called: Called) -> bool:
+    function = called.function
+    installed = function.in_extension and function.owner_is_superuser
+    return not (function.language in COMPILED or function.oid < FIRST_USER_OID or installed)
+
+
+def _ways_out(found: Reach) -> Iterator[str]:
+    """SET ROLE confines nobody: any function can undo it."""
+    if found.ambiguous:
+        yield "it has a backslash, and standard_conforming_strings is off"
+    for called in found.functions:
+        function = called.function
+        if called.role_is_fixed:
+            continue
+        if function.source == "set_config_by_name" or any(map(_SETS_ROLE.match, function.settings)):
+            yield f"{_described(called)} can set the role"
+        elif called.unreadable:
+            yield f"{_described(called)} runs code that cannot be checked"
+
+
+def _effects(found: Reach) -> Iterator[str]:
+    unstopped = "whose effects a read-only transaction may not stop"
+    if found.ambiguous:
+        yield "has a backslash, and cannot be checked while standard_conforming_strings is off"
+    for table in sorted(found.foreign_tables):
+        yield f"reads the foreign table {table}, {unstopped}"
+    for called in sorted(found.functions, key=lambda each: (each.within or "", each.function.name)):
+        if called.planning_only:
+            continue
+        if _has_effects(called):
+            yield f"calls the volatile function {_described(called)}, {unstopped}"
+        elif called.unreadable:
+            yield f"calls {_described(called)}, which runs code that cannot be checked for writes"
+
+
+def _has_effects(called: Called) -> bool:
+    function = called.function
+    # One that takes `internal` is part of an index, a sampling method or the like.
+    if not function.volatile or (function.takes_internal and function.language in COMPILED):
+        return False
+    if not called.within:
+        return True
+    # Its caller's label promises a steady result. What matters is what it does, and the body of
+    # an SQL or PL/pgSQL function is followed in its turn.
+    if function.oid < FIRST_USER_OID:
+        return not _NO_EFFECT.fullmatch(function.name)
+    return function.language in COMPILED
+
+
+def _described(called: Called) -> str:
+    return called.function.name + (f" (through {called.within})" if called.within else "")

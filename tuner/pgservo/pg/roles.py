@@ -1,0 +1,52 @@
+"""Whose a statement is, and how that role differs from the connecting one."""
+
+from collections.abc import Collection
+
+from pgservo.pg.capabilities import statements_schema
+from pgservo.pg.connection import Connection
+from pgservo.pg.replay import Call, Replayer, catalog_only
+
+LIMIT_MS = 60_000
+"""For a question to the catalogs."""
+
+
+def has_our_rights(replayer: Replayer, role: str) -> bool:
+    """Whether the role would gain nothing by becoming the connecting one."""
+
+    def question(conn: Connection) -> bool:
+        catalog_only(conn)
+        return role == "none" or bool(
+            conn.value(
+                "SELECT pg_has_role(oid, session_user, 'USAGE') FROM pg_roles WHERE rolname = %s",
+                (role,),
+            )
+        )
+
+    return replayer.ask(Call("", {}, LIMIT_MS), question)
+
+
+def authors(replayer: Replayer, queryids: Collection[int]) -> dict[int, tuple[str, str]]:
+    """The role that has spent most on each id, and that role's own text: never log or store it."""
+
+    def question(conn: Connection) -> dict[int, tuple[str, str]]:
+        catalog_only(conn)
+        schema = statements_schema(conn)
+        if schema is None:
+            return {}
+        # As bytes, because a SQL_ASCII database holds whatever its clients sent.
+        rows = conn.rows(
+            f"""
+            SELECT DISTINCT ON (queryid) queryid, rolname,
+                   convert_to(left(query, 100000), CASE getdatabaseencoding()
+                              WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END)
+            FROM {schema.replace("%", "%%")}.pg_stat_statements(true)
+            JOIN pg_catalog.pg_roles AS r ON r.oid = userid
+            JOIN pg_catalog.pg_database AS d ON d.oid = dbid AND datname = current_database()
+            WHERE queryid = ANY (%s::bigint[]) AND query IS NOT NULL
+            ORDER BY queryid, total_exec_time DESC
+            """,
+            (list(queryids),),
+        )
+        return {queryid: (role, text.decode(errors="replace")) for queryid, role, text in rows}
+
+    return replayer.ask(Call("", {}, LIMIT_MS), question)
