@@ -8,6 +8,7 @@ from pgservo.experiment.specimen import find_specimen, query_id
 from pgservo.pg.capabilities import inspect
 from pgservo.pg.connection import ServerError, Target, connect
 from pgservo.pg.replay import Replayer
+from pgservo.readers.counted import tunable
 from pgservo.records.tuning import Budget
 from pgservo.records.workload import Query
 
@@ -118,7 +119,6 @@ def test_the_connecting_roles_settings_are_not_the_other_roles(app):
 @pytest.mark.parametrize("member", [True, False], ids=["superuser", "monitoring role"])
 def test_recommend_plans_counted_statements_as_their_author(app, cli, member):
     db = app.db
-    db.sql("SELECT pg_stat_statements_reset()")
     statements = ["SELECT who() FROM mine", "SELECT by_call() FROM mine", "SELECT n FROM mine"]
     for sql in statements:
         app.run(sql)
@@ -128,6 +128,11 @@ def test_recommend_plans_counted_statements_as_their_author(app, cli, member):
     assert app.callers() == ({app.role} if member else set())
     planned = {entry["sql"]: "Cannot plan" not in str(entry) for entry in found}
     assert [planned[sql] for sql in statements] == [member, False, True]
+    counted = db.sql(
+        "SELECT query FROM pg_stat_statements JOIN pg_database AS d ON d.oid = dbid"
+        " WHERE datname = current_database() AND toplevel"
+    )
+    assert {sql for (sql,) in counted if tunable(sql)} == set(statements)
 
 
 def test_a_rules_statement_is_planned_as_its_author_or_its_functions_owner(extension_db):

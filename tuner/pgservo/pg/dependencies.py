@@ -1,6 +1,7 @@
 """What the catalogs say a name can mean, and what using an object can call.
 
-Ask after `catalog_only`: nothing here is qualified.
+Ask after `catalog_only`. Each query qualifies just one catalog, which marks it as monitoring in
+pg_stat_statements.
 """
 
 import re
@@ -67,7 +68,7 @@ WITH wanted AS (
     SELECT n.oid AS schema, w.name, w.arguments
     FROM unnest(%(schemas)s::name[], %(names)s::name[], %(counts)s::int[])
          AS w (schema, name, arguments)
-    JOIN pg_namespace AS n
+    JOIN pg_catalog.pg_namespace AS n
       ON n.nspname = w.schema OR w.schema = '' AND n.nspname = ANY (%(path)s::name[])
 )
 """
@@ -222,7 +223,7 @@ def uses(
     """`direct` is for relations that the current role reads in its own right."""
     catalog, rows = _USES[kind]
     for used, oid, tree, planning_only in conn.rows(
-        f"SELECT DISTINCT u.* FROM {catalog} AS o, LATERAL ({rows}) AS u (k, i, t, p)"
+        f"SELECT DISTINCT u.* FROM pg_catalog.{catalog} AS o, LATERAL ({rows}) AS u (k, i, t, p)"
         " WHERE o.oid = ANY (%(oids)s::oid[])",
         {"oids": list(oids), "direct": direct, "writes": writes},
     ):
@@ -246,7 +247,7 @@ def functions(conn: Connection, oids: Collection[int]) -> list[Function]:
                EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid
                                                AND deptype = 'e'),
                prosrc, prosqlbody::text, coalesce(proconfig, '{}')
-        FROM pg_proc AS p JOIN pg_language AS l ON l.oid = prolang
+        FROM pg_catalog.pg_proc AS p JOIN pg_language AS l ON l.oid = prolang
         JOIN pg_roles AS r ON r.oid = proowner WHERE p.oid = ANY (%s::oid[]) ORDER BY proname
         """,
         (list(oids),),
@@ -260,7 +261,7 @@ def casts(conn: Connection) -> list[Cast]:
         f"""
         SELECT castfunc,
                coalesce(nullif(s.typelem, 0), s.oid), coalesce(nullif(t.typelem, 0), t.oid)
-        FROM pg_cast AS c JOIN pg_type AS s ON s.oid = castsource
+        FROM pg_catalog.pg_cast AS c JOIN pg_type AS s ON s.oid = castsource
         JOIN pg_type AS t ON t.oid = casttarget WHERE c.oid >= {FIRST_USER_OID} AND castfunc <> 0
         """
     )
@@ -268,7 +269,7 @@ def casts(conn: Connection) -> list[Cast]:
 
 
 def relation_name(conn: Connection, oid: int) -> str:
-    return str(conn.value("SELECT relname FROM pg_class WHERE oid = %s::oid", (oid,)))
+    return str(conn.value("SELECT relname FROM pg_catalog.pg_class WHERE oid = %s::oid", (oid,)))
 
 
 def _wanted(wanted: Wanted, path: Sequence[str]) -> dict[str, object]:

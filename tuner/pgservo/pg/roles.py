@@ -17,7 +17,8 @@ def has_our_rights(replayer: Replayer, role: str) -> bool:
         catalog_only(conn)
         return role == "none" or bool(
             conn.value(
-                "SELECT pg_has_role(oid, session_user, 'USAGE') FROM pg_roles WHERE rolname = %s",
+                "SELECT pg_has_role(oid, session_user, 'USAGE') FROM pg_catalog.pg_roles"
+                " WHERE rolname = %s",
                 (role,),
             )
         )
