@@ -171,17 +171,19 @@ report_concurrent_change(int64 queryid)
 			errhint("Try again."));
 }
 
+/* The index puts them in order of number. */
 static List *
 scan_rules(Relation storage, int64 queryid, Snapshot snapshot)
 {
-	Oid			index = servo_find_relation(SERVO_RULE_STORAGE "_key");
+	Oid			index = get_relname_relid(SERVO_RULE_STORAGE "_key", RelationGetNamespace(storage));
 	List	   *rows = NIL;
 	ScanKeyData key;
 	SysScanDesc scan;
 	HeapTuple	tuple;
 
 	ScanKeyInit(&key, RULE_QUERYID + 1, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(queryid));
-	scan = systable_beginscan(storage, index, OidIsValid(index), snapshot, 1, &key);
+	scan = systable_beginscan(storage, index, list_member_oid(RelationGetIndexList(storage), index),
+							  snapshot, 1, &key);
 	while ((tuple = systable_getnext(scan)) != NULL)
 	{
 		RuleRow    *row = palloc_object(RuleRow);
