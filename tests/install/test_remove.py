@@ -105,6 +105,17 @@ def test_an_interrupted_change_is_undone_too(cli, new_cluster, state_file):
     assert db.value("SHOW work_mem") == "4MB"
 
 
+def test_a_damaged_state_file_does_not_stop_it(cli, new_cluster, state_file):
+    db = Database(new_cluster("extension"))
+    db.sql(RULE)
+    cli("pause", db=db)
+    state_file.write_bytes(bytes(state_file.stat().st_size))
+    report = cli.json("remove", "--yes", db=db)
+    assert "postgresql.auto.conf" in report["by_hand"][0]
+    assert db.value("SELECT to_regnamespace('pgservo')") is None
+    assert not list(state_file.parent.glob("*.paused-*"))
+
+
 def test_a_standby_has_files_of_its_own(cli, new_cluster):
     primary = new_cluster("extension", BARE)
     primary.psql("ALTER SYSTEM SET shared_preload_libraries = 'pg_stat_statements', 'pgservo'")

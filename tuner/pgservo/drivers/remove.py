@@ -1,29 +1,37 @@
 """Takes pgservo out of a node. Each step is found afresh, so a second run finishes a first."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from pgservo.changes.ownership import NotOursError, require_ours
 from pgservo.changes.settings import SettingChanges
 from pgservo.decide.removal import plan_removal
 from pgservo.errors import Error, NoConnectionError, UnsafeError
-from pgservo.pg import presence, system, traces
+from pgservo.pg import capabilities, node, presence, system, traces
 from pgservo.pg.connection import Connection, ServerError, Target
 from pgservo.records.change import Change
 from pgservo.records.removal import DatabaseTraces, Removal, Step
 from pgservo.records.system import Configuration
 from pgservo.store import system_changes
-from pgservo.store.state import State
+from pgservo.store.pause_files import PauseFiles
+from pgservo.store.undo_state import UndoState
 
 _DEPENDENT_OBJECTS = "2BP01"
+_UNKNOWN_CHANGES = (
+    "Look through postgresql.auto.conf. The state file could not be read whole, so some of "
+    "pgservo's ALTER SYSTEM changes may be unknown."
+)
 
 
 @dataclass(frozen=True)
 class Remover:
     target: Target
-    state: State | None
+    state: UndoState | None
     """With none, no server-wide change is rolled back."""
     say: Callable[[str], None]
+    state_path: Path | None
 
     def plan(self) -> Removal:
         changes, removal = self._survey()
@@ -41,6 +49,9 @@ class Remover:
         removal = self._survey()[1]
         for step in removal.steps:
             self._take(step)
+        with traces.enter(self.target, None) as conn, suppress(OSError):
+            address = capabilities.inspect(conn).place.node
+            PauseFiles(self.state_path, address, node.started(conn)).resume()
         return removal.by_hand
 
     def _survey(self) -> tuple[list[Change], Removal]:
@@ -51,7 +62,7 @@ class Remover:
             if presence.trial_holders(conn):
                 raise UnsafeError("pgservo is tuning recovery on this node.", "Stop it first.")
             config = system.read_configuration(conn)
-            not_ours, node = _not_ours(conn, config), traces.on_node(conn)
+            not_ours, on_node = _not_ours(conn, config), traces.on_node(conn)
             names = traces.databases(conn)
         found, closed = [], []
         for name in names:
@@ -59,11 +70,13 @@ class Remover:
                 found.append(self._look_in(name))
             except NoConnectionError as error:
                 closed.append(f'Open database "{name}", and run this again. {error.cause}')
-        removal = plan_removal(config, node, found, not_ours)
+        removal = plan_removal(config, on_node, found, not_ours)
         removal.by_hand[:0] = closed
         made = system_changes.on_node(self.state, config) if self.state else []
         changes = [change for change in made if change.status == "intended"]
         changes += reversed(system_changes.standing(made))
+        if self.state and not self.state.complete:
+            removal.by_hand.insert(0, _UNKNOWN_CHANGES)
         if not_ours:
             removal.by_hand[:0] = [f"{_undoing(change)}. {not_ours}" for change in changes]
         return [] if not_ours else changes, removal

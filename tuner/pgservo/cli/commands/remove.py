@@ -35,20 +35,22 @@ def remove(
     """
     from pgservo.drivers.remove import Remover
     from pgservo.pg.connection import Target
-    from pgservo.store.state import default_path, existing_state
+    from pgservo.store.state import default_path
+    from pgservo.store.undo_state import UndoState
 
     target = Target.from_options(dbname, host, port, username)
-    with nullcontext() if keep_settings else existing_state(state) as opened:
+    wanted = not keep_settings and (state or default_path()).exists()
+    with UndoState(state, output.note) if wanted else nullcontext() as opened:
         if not opened and not keep_settings:
             output.note(
                 f"There is no state file {state or default_path()}, so no ALTER SYSTEM change is "
                 "known. If pgservo made any, name its file with --state."
             )
-        remover = Remover(target, opened, output.note)
+        remover = Remover(target, opened, output.note, state)
         removal = remover.plan()
         for step in removal.steps:
             output.note("\n    ".join((step.what, *step.sql)))
-        question = 'Only a dump or "pgservo rules export" brings the rules back. Remove?'
+        question = 'Only a file from "pgservo rules export" brings the rules back. Remove?'
         if changed := bool(removal.steps) and not dry_run and output.consent(question, yes):
             removal.by_hand = remover.carry_out()
     if json:
