@@ -1,10 +1,13 @@
 """`rules export` and `rules import`."""
 
+import re
 from datetime import date
 from pathlib import Path
 
 import pytest
+from psycopg.types.json import Jsonb
 
+from tests.extension.helpers import query_id
 from tests.support.databases import Database
 from tests.support.queries import misjudged
 
@@ -80,6 +83,46 @@ def test_a_swept_rule_is_exported_though_no_application_ran_it(
     cli("rules", "import", "-", "--yes", stdin=exported, db=production)
     [(plan,)] = production.sql(f"EXPLAIN (SERVO, FORMAT JSON) {misjudged(5)}")
     assert plan[0]["Servo"]["Rule"] == "applied"
+
+
+def test_a_querys_rules_keep_their_envelopes_and_replace_an_older_one(
+    extension_db, production, cli
+):
+    query = "SELECT current_setting('work_mem') FROM orders WHERE id > 0 LIMIT 1"
+    write = "SELECT pgservo._write_rule(%s, %s, '{}', '{orders}', 'kept', '', %s, NULL, %s)"
+    held = (
+        "SELECT settings, envelope, evidence -> 'slowest_ms' FROM pgservo.rules"
+        " WHERE state = 'kept' ORDER BY number"
+    )
+    queryid = query_id(extension_db.connect(), query)
+    extension_db.sql(query)
+    for work_mem, rows in (("8MB", [1, 5]), ("9MB", [6, 1e15 + 0.5])):
+        region = {"plan": "custom", "rows": {"orders": rows, "LIMIT": [1, 1]}, "cost_ratio": 1.5}
+        rule = ({"work_mem": work_mem}, {"slowest_ms": 2.5}, [region])
+        extension_db.sql(write, (queryid, *map(Jsonb, rule)))
+    production.sql(write, (queryid, '{"work_mem": "7MB"}', '{"name": "old"}', None))
+    assert "proved on: old. Prove them again" in cli("rules", "check", db=production).stderr
+
+    exported, arguments = cli("rules", "export", db=extension_db).stdout, ("rules", "import", "-")
+    cli(*arguments, "--yes", stdin=exported, db=production)
+    assert production.sql(held) == extension_db.sql(held)
+    assert cli.json(*arguments, "--yes", stdin=exported, db=production)["imported"] == []
+    checked = cli.json("rules", "check", db=production)["rules"]
+    assert [(each["number"], each["needs_proof"]) for each in checked] == [(1, False), (2, False)]
+
+
+def test_a_rule_whose_statement_is_unknown_travels_under_its_id(extension_db, production, cli):
+    lowest = -(2**63)
+    extension_db.sql(f"""
+        SELECT pgservo.set_rule({lowest + 1}, '{{"jit": "off"}}'), pgservo.set_rule(2, '{{}}'),
+               pgservo.set_rule(3, '{{"jit": "off"}}', relations => '{{orders, products}}');
+        DROP TABLE products CASCADE;
+        INSERT INTO pgservo.rule (queryid, settings, execute_settings, state, envelope)
+        VALUES (4, '{{"jit": "off"}}', '{{}}', 'kept', '[{{"plan": "any", "rows": {{}}}}]')""")
+    exported = cli("rules", "export", db=extension_db)
+    assert re.findall(r"Rule (\d) is left out", exported.stderr) == ["3", "4"]
+    cli("rules", "import", "-", "--yes", stdin=exported.stdout, db=production)
+    assert ids(production) == {lowest + 1, 2}
 
 
 def test_version_1_files_are_read_and_need_every_rule_to_fit(extension_db, cli):

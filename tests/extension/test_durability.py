@@ -66,31 +66,21 @@ def test_each_change_is_logged_with_its_reason(db):
     assert f'{rule} dropped by role "postgres"' in db.cluster.log()
 
 
-def test_the_owners_dump_moves_rules_to_an_unpatched_server(patched_db, extension_db):
+def test_copy_moves_rules_to_an_unpatched_server(patched_db, extension_db):
     sql = f"{PROBE} FROM kept"
-    owner = patched_db.new_role()
     conn = patched_db.connect()
-    conn.execute(
-        "DROP TABLE customers, products, orders;"
-        f"ALTER DATABASE {patched_db.name} OWNER TO {owner};"
-        f"CREATE TABLE kept AS SELECT 1; GRANT SELECT ON kept TO {owner};"
-        "CREATE TABLE gone (); CREATE TEMP TABLE fleeting ();"
-        "SELECT pgservo._set_exclusions('{}', '{billing}')"
-    )
+    conn.execute("CREATE TABLE kept AS SELECT 1; CREATE TABLE gone ()")
     queryid = set_rule(conn, sql, {"work_mem": "9MB"}, relations=["kept"])
     gone = set_rule(conn, "TABLE gone", {}, relations=["gone"])
-    set_rule(conn, "TABLE fleeting", {}, relations=["fleeting"])
     queue = set_rule(conn, PROBE, {"work_mem": "9MB"}, {"pgservo.tuple_queue_size": "1MB"})
     conn.execute("DROP TABLE gone")
 
-    options = ["--no-owner", "--no-privileges", f"--username={owner}"]
-    dump = patched_db.cluster.run("pg_dump", *options, dbname=patched_db.name)
-    extension_db.sql("DROP EXTENSION pgservo; DROP SCHEMA pgservo")
-    extension_db.cluster.psql(dump, extension_db.name)
+    rows = patched_db.cluster.psql("COPY (TABLE pgservo.rule) TO STDOUT", patched_db.name)
+    script = f"CREATE TABLE kept AS SELECT 1; COPY pgservo.rule FROM STDIN;\n{rows}\n\\.\n"
+    extension_db.cluster.psql(script, extension_db.name)
 
     restored = extension_db.connect()
     assert {row[0] for row in restored.execute("TABLE pgservo.rules")} == {queryid, gone, queue}
-    assert extension_db.sql("TABLE pgservo.exclusion") == [("application", "billing")]
     assert value(restored, sql) == "9MB"
     assert value(restored, PROBE) == "4MB"
     assert explain(restored, PROBE)["Servo"]["Skip Reason"] == "invalid_settings"

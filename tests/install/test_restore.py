@@ -1,4 +1,4 @@
-"""Dump and restore keep the rules, and `rules check` says which no longer match."""
+"""`rules check` says which rules no longer match after a restore."""
 
 from pgservo.drivers.transfer import remember_statement
 from pgservo.pg.capabilities import inspect
@@ -51,6 +51,8 @@ def test_from_a_patched_server_to_an_unpatched_one(cli, new_cluster, tmp_path):
     # So that no OID is the same by chance.
     new.sql("SELECT lo_unlink(lo_create(0)) FROM generate_series(1, 500)")
     new.cluster.psql(old.cluster.run("pg_dump"))
+    rows = old.cluster.psql("COPY (TABLE pgservo.rule) TO STDOUT")
+    new.cluster.psql(f"COPY pgservo.rule FROM STDIN;\n{rows}\n\\.\n")
     assert new.sql(TABLE) == old.sql(TABLE)
 
     certain = {"patched": "no_match", "dropped": "no_match"}

@@ -25,7 +25,13 @@ from tests.support.queries import misjudged
 
 FILES = Path(__file__).with_name("0.1")
 MADE_ON = Place("7723261868195335566", "127.0.0.1:47263", "shop")
-EXTENSION_1_0 = "d1b679f73115a99b952386b9b324478af68bfcea52bdb82f19c7f38035d02490"
+RELEASED_SCRIPTS = {
+    "1.0": ("pgservo--1.0.sql", "d1b679f73115a99b952386b9b324478af68bfcea52bdb82f19c7f38035d02490"),
+    "1.1": (
+        "pgservo--1.0--1.1.sql",
+        "6936b941c928fdc6df7e14c48dc0acfe85d402e25be18db21374c96ca4a995b4",
+    ),
+}
 SHELVES = {
     "approval": Proposal,
     "baseline": Baseline,
@@ -139,19 +145,29 @@ def test_the_commands_carry_on_from_the_state_file_and_the_dump(cli, new_cluster
     assert (changes[19], len(changes)) == ("done", 21)
 
 
-def test_the_rules_of_extension_1_0_last_through_its_update(cli, new_cluster):
-    assert hashlib.sha256(asset("gucs/extension/pgservo--1.0.sql").read_bytes()).hexdigest() == (
-        EXTENSION_1_0
-    )
-    db = restored(new_cluster("patched"), "VERSION '1.0'")
+@pytest.mark.parametrize("version", RELEASED_SCRIPTS)
+def test_rules_act_before_the_extensions_update_and_last_through_it(cli, new_cluster, version):
+    script, digest = RELEASED_SCRIPTS[version]
+    assert hashlib.sha256(asset(f"gucs/extension/{script}").read_bytes()).hexdigest() == digest
+    db = restored(new_cluster("patched"), f"VERSION '{version}'")
     db.sql('INSERT INTO "Größe" VALUES (6)')
+    db.sql("GRANT SELECT ON pgservo.exclusion TO PUBLIC")
+    application = db.connect()
+
+    # Stopping and undoing do not wait for the update, and all else names it.
+    for command in ("pause", "resume"):
+        cli(command, "-U", "tuner", db=db)
+    assert cli.json("revert", "42", "--yes", "-U", "tuner", db=db)["reverted"] == ["42"]
+    assert db.value("SELECT state FROM pgservo.rule WHERE queryid = 42") == "reverted"
+    assert "ALTER EXTENSION pgservo UPDATE" in cli("rules", "check", db=db, code=1).stderr
 
     def held():
         # As the role that the dump's grants are for.
         rules = cli.json("rules", "list", "-U", "tuner", db=db)["rules"]
         db.connect("tuner").execute("SELECT pgservo.drop_rule(1)")
         exclusions = db.sql("SELECT * FROM pgservo.exclusion ORDER BY 1")
-        return [rule | {"last_matched": None} for rule in rules], exclusions, db.value(QUOTED)
+        work_mem = application.execute(QUOTED, prepare=True).fetchone()[0]
+        return [rule | {"last_matched": None} for rule in rules], exclusions, work_mem
 
     rules, exclusions, work_mem = before = held()
     states = {rule["state"] for rule in rules}
@@ -160,10 +176,15 @@ def test_the_rules_of_extension_1_0_last_through_its_update(cli, new_cluster):
     assert work_mem == "9MB"
     db.sql("ALTER EXTENSION pgservo UPDATE")
     assert held() == before
+    assert db.value("SELECT has_table_privilege('public', 'pgservo.exclusion', 'SELECT')")
+    assert db.value("SELECT extconfig FROM pg_extension WHERE extname = 'pgservo'") is None
 
     # The export names the same statements by the same ids.
     verdicts = cli.json("rules", "check", FILES / "rules.yaml", db=db)["rules"]
     assert sum(each["reason"] == "Its statement has this id here." for each in verdicts) == 3
+    assert [each["name"] for each in verdicts if each["needs_proof"]] == ["pairs"]
+    # The old grants still let the tuner write.
+    assert cli.json("revert", "pairs", "--yes", "-U", "tuner", db=db)["reverted"]
 
 
 def test_the_export_is_imported(cli, patched_db):

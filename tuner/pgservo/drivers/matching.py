@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from pgservo.changes import shields
 from pgservo.drivers.transfer import STATEMENTS, counted_texts, ids_here, session_for
 from pgservo.errors import InputError
 from pgservo.experiment.specimen import find_specimen
@@ -13,16 +14,11 @@ from pgservo.pg import capabilities, rules
 from pgservo.pg.connection import Connection, ServerError, Target, connect
 from pgservo.pg.replay import Replayer
 from pgservo.readers.rules_file import RulesFile
-from pgservo.records.rule import Rule
+from pgservo.records.rule import Rule, RuleState
 from pgservo.store.shelves import anywhere
 from pgservo.store.state import existing_state
 
 Verdict = Literal["matches", "no_match", "doubtful", "unknown"]
-
-_DROPPED = """
-SELECT queryid FROM pgservo.rules, pg_catalog.unnest(relations) AS r
-WHERE NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = r)
-"""
 
 
 @dataclass(frozen=True)
@@ -30,6 +26,13 @@ class Match:
     rule: Rule
     verdict: Verdict
     reason: str
+
+    @property
+    def needs_proof(self) -> bool:
+        """It was kept for its plan, and nothing limits it to the values that it was proved on."""
+        rule = self.rule
+        unlimited = rule.state is RuleState.KEPT and rule.envelope is None
+        return unlimited and bool(rule.settings) and shields.MARK not in rule.evidence
 
 
 def check_rules(target: Target, state_path: Path | None, export: RulesFile | None) -> list[Match]:
@@ -52,16 +55,17 @@ class _Judge:
         export: RulesFile | None,
     ) -> None:
         self._conn, self._replayer, self._remembered = conn, replayer, remembered
-        self._dropped = {queryid for (queryid,) in conn.rows(_DROPPED)}
+        self._dropped = rules.with_dropped_relations(conn)
         self._counted = counted_texts(conn, None)
         self._exported: dict[str, list[int]] = {}
         for entry in export.rules if export else ():
             with suppress(InputError, ServerError):
-                ids = ids_here(conn, replayer, entry)
+                # The id that it was exported under says nothing of its id here.
+                ids = ids_here(conn, replayer, entry.model_copy(update={"queryid": None}))
                 self._exported.setdefault(entry.name, []).extend(ids)
 
     def verdict(self, rule: Rule) -> tuple[Verdict, str]:
-        if rule.queryid in self._dropped:
+        if rule.key in self._dropped:
             return "no_match", "A relation that it was proved on has been dropped."
         try:
             rules.check_settings(self._conn, rule.settings, rule.execute_settings)

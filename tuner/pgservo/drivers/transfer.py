@@ -1,9 +1,13 @@
 """Moves rules between servers. Ids do not travel: statements do, with their values taken out."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
+
+from pydantic import ValidationError
 
 from pgservo.changes.rules import RuleChanges
 from pgservo.errors import Error, InputError, NoConnectionError, UnsafeError
@@ -12,10 +16,10 @@ from pgservo.knobs import Settings
 from pgservo.pg import capabilities, rules, statements
 from pgservo.pg.connection import Connection, ServerError, Target, connect
 from pgservo.pg.replay import Replayer
-from pgservo.readers.rules_file import ExportedRule, RulesFile, Specimen
+from pgservo.readers.rules_file import ExportedRegion, ExportedRule, ProofTime, RulesFile, Specimen
 from pgservo.readers.sql.template import without_values
 from pgservo.readers.statement import examine
-from pgservo.records.rule import Rule, RuleState
+from pgservo.records.rule import Rule, RuleState, envelope_from_json, envelope_to_json
 from pgservo.records.server import Place
 from pgservo.store.shelves import Shelf
 from pgservo.store.state import State, default_path
@@ -46,52 +50,83 @@ def remember_statement(state: State, place: Place, queryid: int, sql: str) -> No
 def export_rules(target: Target, state_path: Path | None, warn: Warn) -> RulesFile:
     with connect(target) as conn, Replayer(target) as replayer:
         server = capabilities.inspect(conn)
-        rules.require(conn, server)
+        rules.require(conn, server, updated=False)
         in_force = [rule for rule in rules.read_all(conn) if rule.in_force]
+        dropped = rules.with_dropped_relations(conn)
         texts = _remembered(state_path or default_path(), server.place)
         texts |= counted_texts(conn, [rule.queryid for rule in in_force])
         exported = []
-        for rule in in_force:
-            if text := texts.get(rule.queryid):
-                exported.append(_exported(conn, replayer, rule, text, warn))
-            else:
-                warn(
-                    f"Rule {rule.queryid} is left out: neither pg_stat_statements nor the state "
-                    "file has its statement. Run the query once, and export again."
-                )
+        # Of one query's rules, the order is their precedence.
+        for rule in sorted(in_force, key=lambda rule: rule.number):
+            if rule.key in dropped:
+                warn(f"Rule {rule.queryid} is left out: one of its relations has been dropped.")
+                continue
+            try:
+                exported.append(_exported(conn, replayer, rule, texts.get(rule.queryid), warn))
+            except ValidationError:
+                warn(f"Rule {rule.queryid} is left out: its settings or envelope are malformed.")
     if in_force and not exported:
         raise Error("No rule could be exported.")
     return RulesFile(version=1, rules=tuple(exported))
 
 
-def plan_import(target: Target, document: RulesFile, warn: Warn) -> list[Import]:
+def plan_import(target: Target, document: RulesFile) -> list[Import]:
     """What would change. Raises one Error that names every rule that does not fit."""
-    planned: dict[int, Import] = {}
+    wanted: dict[int, list[Rule]] = defaultdict(list)
+    planned: list[Import] = []
     failures: list[tuple[str, Error]] = []
+
+    @contextmanager
+    def noting_failure(name: str) -> Iterator[None]:
+        try:
+            yield
+        except NoConnectionError:
+            raise
+        except Error as error:
+            failures.append((name, error))
+
     with connect(target) as conn, Replayer(target) as replayer:
         server = capabilities.inspect(conn)
         rules.require_writable(conn, server)
-        changes = RuleChanges(conn, server.place, None)
         for entry in document.rules:
-            try:
+            with noting_failure(entry.name):
                 for queryid in ids_here(conn, replayer, entry):
-                    rule = rules.as_written(conn, _imported(queryid, entry))
-                    if not _same(planned.get(queryid, Import(rule, None)).rule, rule):
-                        raise InputError("Here it has the same id as an earlier rule in the file.")
-                    if not _same(rules.read(conn, queryid), rule):
-                        before = changes.check(rule)
-                        planned[queryid] = Import(
-                            rule, before if before and before.in_force else None
-                        )
-            except NoConnectionError:
-                raise
-            except Error as error:
-                failures.append((entry.name, error))
+                    _add(wanted[queryid], rules.as_written(conn, _imported(queryid, entry)))
+        changes = RuleChanges(conn, server.place, None)
+        for queryid, siblings in wanted.items():
+            for rule in _placed(siblings, rules.read_query(conn, queryid)):
+                with noting_failure(rule.name):
+                    before = changes.check(rule)
+                    planned.append(Import(rule, before if before and before.in_force else None))
     if failures:
         kind = UnsafeError if all(isinstance(e, UnsafeError) for _, e in failures) else InputError
         lines = [f"Rule {name}: {error.cause} {error.fix}".strip() for name, error in failures]
         raise kind("\n".join(lines), "Nothing was imported. Put these right, or remove them.")
-    return list(planned.values())
+    # No rule may be kept under a pinned one, though one may be pinned over it.
+    return sorted(planned, key=lambda each: each.rule.state is RuleState.PINNED)
+
+
+def _add(siblings: list[Rule], rule: Rule) -> None:
+    earlier = next(filter(rule.replaces, siblings), None)
+    if earlier is None:
+        siblings.append(rule)
+    elif not _same(earlier, rule):
+        raise InputError("Here it has the same id as an earlier rule in the file.")
+
+
+def _placed(wanted: Sequence[Rule], stored: Sequence[Rule]) -> Iterator[Rule]:
+    """Those of one query's rules that are not there yet, numbered as the rules that they replace.
+
+    An older rule on the same relations would come first, so a new envelope takes its place too.
+    """
+    spare = [old for old in stored if not any(rule.replaces(old) for rule in wanted)]
+    spare.sort(key=lambda old: not old.in_force)
+    for rule in wanted:
+        old = next(filter(rule.replaces, stored), None)
+        if old is None and (old := next(filter(rule.same_relations, spare), None)):
+            spare.remove(old)
+        if not _same(old, rule):
+            yield replace(rule, number=old.number if old else 0)
 
 
 def install_rules(target: Target, state_path: Path | None, planned: Sequence[Import]) -> None:
@@ -125,22 +160,36 @@ def session_for(conn: Connection, relations: Sequence[str] | None) -> Settings:
 
 
 def _exported(
-    conn: Connection, replayer: Replayer, rule: Rule, text: str, warn: Warn
+    conn: Connection, replayer: Replayer, rule: Rule, text: str | None, warn: Warn
 ) -> ExportedRule:
-    found = find_specimen(replayer, text, rule.queryid, session_for(conn, rule.relations))
-    if found is None:
+    found = None
+    if text:
+        found = find_specimen(replayer, text, rule.queryid, session_for(conn, rule.relations))
+    if text is None:
+        warn(
+            f"Rule {rule.queryid} is exported under its id, which may differ in another database: "
+            "neither pg_stat_statements nor the state file has its statement. To be sure of it, "
+            "run the query once, and export again."
+        )
+    elif found is None:
         warn(
             f"Rule {rule.queryid} has no specimen, as this role could plan none with its id. "
             "Import it where the application has already run the query."
         )
+    envelope = envelope_to_json(rule.envelope)
+    # Only inside an envelope do they say anything of another server's data.
+    times = {name: rule.evidence.get(name) for name in get_args(ProofTime) if envelope}
     return ExportedRule(
         name=rule.name,
         state="pinned" if rule.state is RuleState.PINNED else "kept",
         statement=text,
         specimen=found and Specimen(sql=found[0], types=capabilities.type_names(conn, found[1])),
+        queryid=None if found else rule.queryid,
         settings=dict(rule.settings),
         execute_settings=dict(rule.execute_settings),
         relations=rule.relations,
+        envelope=None if envelope is None else tuple(map(ExportedRegion.model_validate, envelope)),
+        times={name: ms for name, ms in times.items() if ms},
         reason=rule.reason,
     )
 
@@ -154,9 +203,12 @@ def ids_here(conn: Connection, replayer: Replayer, entry: ExportedRule) -> list[
             return [query_id(replayer, specimen.sql, types, session_for(conn, entry.relations))]
         except ServerError as error:
             raise InputError(f"Its query cannot be planned here: {error.cause}.") from error
-    wanted = without_values(entry.statement)
-    if ids := [queryid for queryid, text in counted_texts(conn, None).items() if text == wanted]:
-        return ids
+    if entry.statement:
+        wanted = without_values(entry.statement)
+        if ids := [each for each, text in counted_texts(conn, None).items() if text == wanted]:
+            return ids
+    if entry.queryid:
+        return [entry.queryid]
     raise InputError(
         "It has no specimen, and pg_stat_statements here has not seen its statement.",
         "Let the application run the query once.",
@@ -167,8 +219,11 @@ def _imported(queryid: int, entry: ExportedRule) -> Rule:
     reason = f"{_IMPORTED} {entry.reason.removeprefix(_IMPORTED).strip()}".strip()
     rule = Rule(queryid, RuleState(entry.state), entry.settings, entry.execute_settings)
     # A person asked for it, so even a daemon in advise mode watches it.
-    evidence = {"name": entry.name, "approved": True}
-    return replace(rule, relations=entry.relations, reason=reason, evidence=evidence)
+    evidence = {"name": entry.name, "approved": True, **entry.model_dump()["times"]}
+    envelope = envelope_from_json(entry.model_dump()["envelope"])
+    return replace(
+        rule, relations=entry.relations, reason=reason, evidence=evidence, envelope=envelope
+    )
 
 
 def _same(one: Rule | None, other: Rule) -> bool:

@@ -12,9 +12,10 @@ from pgservo.records.server import Server
 
 _API_VERSION = 2
 
-# Until the extension is updated, the view lacks two columns, and the names fall to the defaults.
-_SELECT = """
-SELECT stored.* FROM (SELECT 1, NULL::jsonb) AS defaults (number, envelope), LATERAL (
+# Until the extension is updated, the view lacks two columns, and the names fall to these.
+_DEFAULTS = "(SELECT 1, NULL::jsonb) AS defaults (number, envelope)"
+_SELECT = f"""
+SELECT stored.* FROM {_DEFAULTS}, LATERAL (
     SELECT queryid, state::text, settings, execute_settings,
            CASE WHEN relations IS NOT NULL THEN ARRAY(
                SELECT identity FROM pg_catalog.unnest(relations) AS r,
@@ -51,7 +52,7 @@ def require(
 ) -> None:
     """Fails, with the fix, unless the named functions can be called, and the rules read.
 
-    Pausing, listing and reverting also work on an extension that is not `updated` yet.
+    Pausing, listing, exporting and reverting also work on an extension that is not `updated` yet.
     """
     if error := why_no_rules(server):
         raise error
@@ -119,6 +120,16 @@ def read_query(conn: Connection, queryid: int) -> list[Rule]:
 def read(conn: Connection, queryid: int, number: int = 0) -> Rule | None:
     """The rule with that number; with 0, the query's first."""
     return next((r for r in read_query(conn, queryid) if number in (0, r.number)), None)
+
+
+def with_dropped_relations(conn: Connection) -> set[tuple[int, int]]:
+    """The keys of the rules that name a relation that is gone, and so can never match."""
+    rows = conn.rows(
+        f"SELECT broken.* FROM {_DEFAULTS}, LATERAL ("
+        " SELECT queryid, number FROM pgservo.rules, pg_catalog.unnest(relations) AS r"
+        " WHERE NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = r)) AS broken"
+    )
+    return {(queryid, number) for queryid, number in rows}
 
 
 def suspensions(conn: Connection) -> dict[tuple[int, int], str]:

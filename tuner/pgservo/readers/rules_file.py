@@ -1,12 +1,16 @@
-"""The file that `rules export` writes and `rules import` reads. It holds no query ids to trust."""
+"""The file that `rules export` writes and `rules import` reads."""
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveFloat, field_serializer, model_validator
 
 from pgservo.readers.yaml_file import Document, Version1
+from pgservo.records.rule import PlanMode
 
 MAX_RULES = 10_000
+MAX_REGIONS = 64
+
+ProofTime = Literal["baseline_ms", "candidate_ms", "slowest_ms"]
 
 
 class Specimen(Document):
@@ -17,21 +21,47 @@ class Specimen(Document):
     """Of its bind parameters."""
 
 
+class ExportedRegion(Document):
+    plan: PlanMode
+    rows: dict[str, tuple[int | float, int | float]]
+    cost_ratio: float | None = None
+
+    @model_validator(mode="after")
+    def _lower_first(self) -> Self:
+        for name, (low, high) in self.rows.items():
+            if low > high:
+                raise ValueError(f'the rows of "{name}" must have the lower number first')
+        return self
+
+
 class ExportedRule(Document):
     name: str = Field(min_length=1)
     state: Literal["kept", "pinned"]
-    statement: str = Field(min_length=1)
+    statement: str | None = Field(default=None, min_length=1)
     """With `$n` for every value."""
     specimen: Specimen | None = None
+    queryid: int | None = Field(default=None, ge=-(2**63), lt=2**63)
+    """The last resort, where there is no specimen: an id can change with the database."""
     settings: dict[str, str] = Field(default_factory=dict)
     execute_settings: dict[str, str] = Field(default_factory=dict)
     relations: tuple[str, ...] | None = None
+    envelope: tuple[ExportedRegion, ...] | None = Field(default=None, max_length=MAX_REGIONS)
+    times: dict[ProofTime, PositiveFloat] = Field(default_factory=dict)
+    """Of its proof, for the server's breaker."""
     reason: str = ""
 
+    @field_serializer("queryid")
+    def _as_text(self, queryid: int | None) -> str | None:
+        """Most readers of JSON would round it."""
+        return None if queryid is None else str(queryid)
+
     @model_validator(mode="after")
-    def _sets_something(self) -> Self:
-        if not self.settings and not self.execute_settings:
+    def _is_whole(self) -> Self:
+        # A pinned rule with no settings keeps the daemon off its query.
+        if not self.settings and not self.execute_settings and self.state != "pinned":
             raise ValueError("a rule needs settings or execute_settings")
+        if not self.statement and not self.queryid:
+            raise ValueError("a rule needs a statement or a queryid")
         return self
 
 

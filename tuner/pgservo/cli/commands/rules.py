@@ -24,36 +24,24 @@ def list_rules(
     json: options.Json = False,
 ) -> None:
     """Show this database's rules, as the server holds them."""
-    from dataclasses import asdict
-
-    from pgservo.knobs import describe
+    from pgservo.cli import rule_report
     from pgservo.pg import rules
     from pgservo.pg.capabilities import inspect
     from pgservo.pg.connection import Target, connect
 
     with connect(Target.from_options(dbname, host, port, username)) as conn:
-        rules.require(conn, inspect(conn), "paused")
+        rules.require(conn, inspect(conn), "paused", updated=False)
         found, paused = rules.read_all(conn), rules.paused(conn)
+        suspended = rules.suspensions(conn)
     if paused:
         output.note('Every rule is paused on this node; "pgservo resume" lets them act again.')
     if json:
-        entries = [{**asdict(rule), "queryid": str(rule.queryid)} for rule in found]
+        entries = [rule_report.as_json(rule, suspended) for rule in found]
         output.print_json(rules=entries, paused=paused)
     elif not found:
         output.show("This database has no rules.")
     else:
-        output.print_table(
-            ("Query id", "State", "Last matched", "Settings and reason"),
-            (
-                (
-                    str(rule.queryid),
-                    rule.state,
-                    rule.last_matched or "",
-                    f"{describe(rule.all_settings)}\n{rule.reason}",
-                )
-                for rule in found
-            ),
-        )
+        rule_report.print_rules(found, suspended)
 
 
 @app.command()
@@ -82,11 +70,21 @@ def check(
     rows = [(str(each.rule.queryid), each.rule.name, each.verdict, each.reason) for each in found]
     if json:
         keys = ("queryid", "name", "verdict", "reason")
-        output.print_json(rules=[dict(zip(keys, row, strict=True)) for row in rows])
+        entries = [
+            dict(zip(keys, row, strict=True), number=each.rule.number, needs_proof=each.needs_proof)
+            for row, each in zip(rows, found, strict=True)
+        ]
+        output.print_json(rules=entries)
     elif not rows:
         output.show("This database has no rules in force.")
     else:
         output.print_table(("Query id", "Name", "Verdict", "Why"), rows)
+    if names := dict.fromkeys(each.rule.name for each in found if each.needs_proof):
+        output.note(
+            "These kept rules change plans and have no envelope, so they also act on values that "
+            f'they were not proved on: {", ".join(names)}. Prove them again with "pgservo sweep '
+            '--apply" on their queries.'
+        )
     verdicts = {each.verdict for each in found}
     if verdicts & {"doubtful", "unknown"}:
         output.note("To settle the open cases, ask again once the application has run.")
@@ -175,7 +173,7 @@ def import_rules(
     from pgservo.readers.yaml_file import read_yaml
 
     target = Target.from_options(dbname, host, port, username)
-    planned = plan_import(target, read_yaml(file, RulesFile), output.note)
+    planned = plan_import(target, read_yaml(file, RulesFile))
     for each in planned:
         old, new = (
             describe(rule.all_settings) if rule else "no rule"
@@ -185,7 +183,7 @@ def import_rules(
     installed = []
     if planned and not dry_run and output.consent("Install?", yes):
         install_rules(target, state, planned)
-        installed = [str(each.rule.queryid) for each in planned]
+        installed = list(dict.fromkeys(str(each.rule.queryid) for each in planned))
     if json:
         output.print_json(imported=installed)
     else:
