@@ -46,7 +46,8 @@ def test_a_cursor_in_a_function_still_works(extension_db):
     set_rule(app, ORDERED, NO_INDEX)
     app.execute(
         f"""DO $$ DECLARE c CURSOR FOR {ORDERED};
-            BEGIN FOR r IN c LOOP UPDATE orders SET total = -1 WHERE CURRENT OF c; END LOOP; END $$"""
+            BEGIN
+            FOR r IN c LOOP UPDATE orders SET total = -1 WHERE CURRENT OF c; END LOOP; END $$"""
     )
     assert value(app, "SELECT count(*) FROM orders WHERE total = -1") == 49
 

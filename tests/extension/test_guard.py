@@ -90,7 +90,8 @@ def test_no_control_would_run_for_minutes_or_reach_the_timeout(app, baseline_ms,
 def test_a_rule_under_which_every_call_is_cancelled_is_suspended(app):
     app.execute(
         "CREATE FUNCTION cancel_self() RETURNS void LANGUAGE sql"
-        " AS 'SELECT pg_sleep(0.04); SELECT pg_cancel_backend(pg_backend_pid()); SELECT pg_sleep(60)'"
+        " AS 'SELECT pg_sleep(0.04); SELECT pg_cancel_backend(pg_backend_pid());"
+        " SELECT pg_sleep(60)'"
     )
     sql = "SELECT cancel_self() WHERE current_setting('work_mem') = '9MB'"
     keep_rule(app, sql, *PLAN_RULE, evidence=PROOF)
