@@ -125,6 +125,18 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'pgservo_stat_rules';
 
 CREATE VIEW stat_rules AS SELECT * FROM _stat_rules();
 
+ALTER FUNCTION _experiments RENAME TO old_experiments;
+
+CREATE FUNCTION _experiments()
+RETURNS TABLE (queryid bigint, generation bigint, kind text, execute_settings jsonb,
+               started_at timestamptz, status text, trip_reason text, lease_seconds float8,
+               undrawn bigint, calibrations bigint,
+               arm text, calls bigint,
+               sum_ms float8, sumsq_ms float8, sum_ln float8, sumsq_ln float8,
+               starts bigint, errors bigint, cancels bigint,
+               workers_planned bigint, workers_launched bigint, number integer)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pgservo_experiments';
+
 ALTER FUNCTION _observations RENAME TO old_observations;
 
 CREATE FUNCTION _observations()
@@ -141,9 +153,9 @@ DO $$
 BEGIN
     EXECUTE pg_catalog.format(
         'REVOKE ALL ON FUNCTION
-             pgservo._latest_rows,
-             pgservo._change_rule, pgservo._change_exclusion, pgservo._check_envelope,
-             pgservo._write_rule, pgservo._delete_rule, pgservo._stat_rules, pgservo._observations
+             pgservo._latest_rows, pgservo._change_rule, pgservo._change_exclusion,
+             pgservo._check_envelope, pgservo._write_rule, pgservo._delete_rule,
+             pgservo._stat_rules, pgservo._experiments, pgservo._observations
          FROM PUBLIC%1$s;
          REVOKE ALL ON pgservo._rule, pgservo._exclusion, pgservo.rule, pgservo.exclusion,
              pgservo.stat_rules
@@ -176,6 +188,9 @@ BEGIN
               SELECT 'pgservo.exclusion', relacl, relowner FROM pg_catalog.pg_class
               WHERE oid = 'pgservo.old_exclusion'::regclass
               UNION ALL
+              SELECT 'FUNCTION pgservo._experiments', proacl, proowner FROM pg_catalog.pg_proc
+              WHERE oid = 'pgservo.old_experiments'::regproc
+              UNION ALL
               SELECT 'FUNCTION pgservo._observations', proacl, proowner FROM pg_catalog.pg_proc
               WHERE oid = 'pgservo.old_observations'::regproc) AS old (successor, acl, owner),
              pg_catalog.aclexplode(old.acl) a
@@ -191,4 +206,4 @@ $$;
 ALTER EXTENSION pgservo DROP TABLE old_rule;
 ALTER EXTENSION pgservo DROP TABLE old_exclusion;
 DROP TABLE old_rule, old_exclusion;
-DROP FUNCTION old_observations;
+DROP FUNCTION old_experiments, old_observations;

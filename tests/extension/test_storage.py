@@ -45,6 +45,15 @@ def test_what_each_kind_of_write_replaces(patched_db):
         keep(conn, "5MB", None, 0)
 
 
+def test_each_tenant_has_its_own_rule(patched_db):
+    conn, query = patched_db.connect(), PROBE + " FROM {}.t"
+    for tenant in "abc":
+        conn.execute(f"CREATE SCHEMA {tenant}; CREATE TABLE {tenant}.t AS SELECT 1")
+    first = set_rule(conn, query.format("a"), {"work_mem": "8MB"}, relations=["a.t"])
+    assert set_rule(conn, query.format("b"), {"work_mem": "9MB"}, relations=["b.t"]) == first
+    assert [value(conn, query.format(tenant)) for tenant in "abc"] == ["8MB", "9MB", "4MB"]
+
+
 @pytest.mark.parametrize(
     ("statement", "after"),
     [

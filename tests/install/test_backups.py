@@ -83,10 +83,11 @@ def test_copy_saves_every_rule_and_exclusion_as_it_is(new_database):
     assert restored.value(BY_TABLE) == "9MB"
 
 
-def test_pg_upgrade_keeps_the_rules(new_cluster):
+def test_pg_upgrade_keeps_the_rules_and_the_pause(new_cluster):
     old, new = new_cluster("extension"), new_cluster("extension", start=False)
     old.psql("CREATE EXTENSION pgservo")
     before = with_rules(Database(old)).sql(RULES)
+    old.psql("SELECT pgservo.pause()")
     old.stop()
     new.run(
         "pg_upgrade",
@@ -95,6 +96,9 @@ def test_pg_upgrade_keeps_the_rules(new_cluster):
     )
     new.start()
     db = Database(new)
+    assert (db.value("SELECT pgservo.paused()"), db.value(BY_TABLE)) == (True, "4MB")
+    assert not list(new.directory.glob("*paused*"))
+    db.sql("SELECT pgservo.resume()")
     assert (db.sql(RULES), db.value(BY_TABLE)) == (before, "9MB")
     assert db.sql("TABLE pgservo.exclusion") == [("application", "billing")]
     set_rule(db.connect(), PROBE, {"work_mem": "7MB"})
