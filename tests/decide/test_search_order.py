@@ -1,9 +1,6 @@
-"""Which candidate a search tries next, and how many it can afford."""
+"""Which candidate a search tries next."""
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
-from pgservo.decide import ranking, schedule
+from pgservo.decide import ranking
 from pgservo.records.plan import Plan
 from pgservo.records.prior import Replan
 from pgservo.records.tuning import Candidate, Trial
@@ -53,36 +50,3 @@ def test_one_remedy_for_stalls_is_tried_before_a_rival_and_the_others_after():
         guesses = ranking.guesses(situation(STALLED), trials, None, None, replanner)
         trials.append(Trial(guesses[0], "", 0, 100))
     assert [trial.candidate.source for trial in trials] == ["batch", "enable_hashjoin"]
-
-
-BASELINES = st.lists(st.floats(0.01, 10), min_size=1, max_size=40)
-
-
-def spend(baselines, passes, cost):
-    """Each query's candidates, and the time left, if one with n of them costs `cost(n)` runs."""
-    left, counts = passes * sum(baselines), []
-    for index, baseline in enumerate(baselines):
-        counts.append(schedule.candidates_each(left, sum(baselines[index:])))
-        left -= cost(counts[-1]) * baseline
-    return counts, left
-
-
-@settings(derandomize=True)
-@given(BASELINES, st.floats(10, 100))
-def test_what_a_fruitless_search_leaves_goes_to_later_queries(baselines, passes):
-    counts, left = spend(baselines, passes, lambda count: count * schedule.CUT_OFF)
-    assert counts == sorted(counts)
-    assert left > 0
-
-
-@settings(derandomize=True)
-@given(BASELINES, st.floats(24.1, 100))
-def test_24_passes_pay_for_the_last_query_even_if_every_one_gains(baselines, passes):
-    counts, left = spend(baselines, passes, lambda n: n + schedule.cost_after_search(1, 10))
-    assert min(counts) >= 5
-    assert left > -1e-6
-
-
-def test_trials_take_from_a_fifth_to_a_third_of_the_time():
-    counts = [schedule.candidates_each(passes, 1) for passes in (5, 20, 25, 30, 45, 900)]
-    assert counts == [2, 4, 6, 10, 15, 20]

@@ -4,7 +4,7 @@ import json
 import signal
 import sqlite3
 from contextlib import closing, contextmanager
-from itertools import islice
+from itertools import islice, takewhile
 from urllib.parse import quote
 
 import pytest
@@ -39,6 +39,11 @@ def expire_lease(storage, worker):
         " WHERE trial_id IN (SELECT trial_id FROM trials WHERE number = %s)",
         (worker,),
     )
+
+
+def reopen(storage):
+    """As if the last worker had been interrupted just before the end."""
+    storage.sql("DELETE FROM study_user_attributes WHERE key = 'finished'")
 
 
 def join(storage, workload="w", terms=None, fresh=False, user="postgres"):
@@ -186,6 +191,7 @@ def test_one_clones_trouble_or_other_plan_stays_its_own(patched_db, storage, wor
         "UPDATE trial_user_attributes SET value_json"
         """ = jsonb_set(value_json::jsonb, '{plans}', '"another plan"')::text"""
     )
+    reopen(storage)
     found, _ = finish(worker("b", patched_db, sql, "--apply", "--yes"), code=1)
     assert (found["replanned"]["verdict"], found["replanned"]["settings"]) == ("skipped", {})
     assert "another plan here" in found["replanned"]["reasons"][0]
@@ -193,13 +199,14 @@ def test_one_clones_trouble_or_other_plan_stays_its_own(patched_db, storage, wor
 
     patched_db.sql("CREATE TABLE extra AS SELECT generate_series(1, 300) AS id; ANALYZE extra")
     patched_db.sql("ALTER INDEX orders_pkey RENAME TO another_index")
+    reopen(storage)
     third = worker("c", patched_db, sql)
     wait_for(third, "Joining")
     searched = (line.partition(":")[0] for line in third.stderr if ": trying" in line)
     assert set(islice(searched, 2)) == {"lost", "replanned"}
 
 
-def test_clones_share_a_query_whose_cost_is_near_the_first_ones(patched_db, worker):
+def test_clones_share_a_query_whose_cost_is_near_the_first_ones(patched_db, storage, worker):
     patched_db.sql(
         "CREATE FUNCTION numbers() RETURNS SETOF int STABLE LANGUAGE plpgsql"
         " AS 'BEGIN RETURN QUERY SELECT generate_series(1, 30000); END'"
@@ -211,7 +218,9 @@ def test_clones_share_a_query_whose_cost_is_near_the_first_ones(patched_db, work
 
     # Costs of 42, 51 and 420. The first two are nearest to different powers of two.
     finish(clone("a", 3350))
-    wait_for(clone("b", 4050), "from another worker")
+    reopen(storage)
+    assert "from another worker" in finish(clone("b", 4050))[1]
+    reopen(storage)
     wait_for(clone("c", 33500), "trying")
 
 
@@ -230,6 +239,32 @@ def test_a_lost_storage_loses_nothing(stock_db, new_cluster, worker, cli, tmp_pa
     alone = cli("sweep", home / "a.sql", "--state", home / "state.db", "--json", db=stock_db)
     assert "trying" not in alone.stderr
     assert json.loads(alone.stdout)["queries"][0]["verdict"] == "faster"
+
+
+def test_a_finished_sweep_is_not_resumed(stock_db, storage, worker, tmp_path):
+    sql = f"-- name: slow\n{misjudged()}"
+    finish(worker("a", stock_db, sql))
+    # As if this worker had been killed, and another had finished the sweep.
+    with sqlite3.connect(tmp_path / "a" / "state.db") as state:
+        state.execute("UPDATE sweeps SET finished = 0")
+    again = worker("a", stock_db, sql)
+    said = "".join(takewhile(lambda line: "trying" not in line, again.stderr))
+    assert "Starting the shared sweep" in said
+    assert "Resuming" not in said
+    assert "slow: baseline" in said
+
+
+def test_a_worker_with_no_time_for_a_baseline_still_gets_the_result(
+    stock_db, storage, worker, tmp_path
+):
+    sql = f"-- name: slow\n{misjudged()}"
+    first, _ = finish(worker("a", stock_db, sql))
+    reopen(storage)
+    with sqlite3.connect(tmp_path / "a" / "state.db") as state:
+        state.executescript("UPDATE sweeps SET finished = 0, seconds = 1e6; DELETE FROM tunings")
+    second, said = finish(worker("a", stock_db, sql))
+    assert "from another worker" in said
+    assert second["slow"]["settings"] == first["slow"]["settings"] != {}
 
 
 def test_ctrl_c_frees_a_share_at_once(patched_db, storage, worker):

@@ -1,11 +1,19 @@
 """`pgservo sweep`, from the outside."""
 
 import json
+import random
 import signal
 import sqlite3
 
 import pytest
 
+from pgservo.experiment.admission import Admission
+from pgservo.experiment.search import Search, time_baseline
+from pgservo.pg.capabilities import inspect
+from pgservo.pg.connection import Target, connect
+from pgservo.pg.replay import Replayer
+from pgservo.records.tuning import Budget, Candidate, Trial, Tuning
+from pgservo.records.workload import Query
 from tests.support import wait_until
 from tests.support.queries import misjudged
 
@@ -96,10 +104,34 @@ def test_the_memory_budget_bounds_what_is_tried(stock_db, sweep):
     assert most_tried("5mb") <= 9 < most_tried("1 GB")
 
 
+def test_a_winner_loses_a_setting_that_adds_nothing(stock_db):
+    target = Target(stock_db.conninfo)
+    with connect(target) as conn, Replayer(target) as replayer:
+        query = Query("q", misjudged(2500, select="count(DISTINCT a.id)"))
+        subject = Admission(conn, inspect(conn), replayer, 60_000).admit(query)
+        tuning = Tuning("q", "")
+        time_baseline(subject, tuning)
+        settings = {"work_mem": "64MB", "enable_nestloop": "off"}
+        lucky = Trial(Candidate(settings, settings, "search"), "", 0, subject.time(settings).ms)
+        # What is negligible is a share of this. No pause of the machine's may pass for more.
+        tuning.baseline_ms *= 8
+        search = Search(subject, tuning, Budget(), random.Random(0))
+        assert search.stripped(lucky).candidate.settings == {"enable_nestloop": "off"}
+
+
 def test_a_query_too_slow_for_the_budget_is_skipped(stock_db, sweep):
     [entry] = sweep(stock_db, misjudged(100_000), "--budget", "2s").values()
     assert entry["verdict"] == "skipped"
     assert "--budget" in entry["reasons"][0]
+
+
+def test_queries_that_run_for_minutes_leave_time_to_prove_the_others(stock_db, sweep):
+    pairs = "SELECT count(*) FROM orders a, orders b WHERE a.id + b.id < 0"
+    endless = "".join(f"{pairs}{' - 1' * extra};\n" for extra in range(10))
+    found = sweep(stock_db, f"{endless}-- name: last\n{misjudged(300)}", "--budget", "12s")
+    assert found.pop("last")["verdict"] == "faster"
+    assert {entry["verdict"] for entry in found.values()} == {"skipped"}
+    assert all("It runs for over" in entry["reasons"][0] for entry in found.values())
 
 
 def test_ctrl_c_stops_the_query_and_the_same_command_resumes(stock_db, cli, tmp_path, state_file):

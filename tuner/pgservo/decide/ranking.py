@@ -39,6 +39,11 @@ def leaders(trials: Sequence[Trial], under_ms: float) -> list[Trial]:
     return ranked
 
 
+def negligible(ms: float, baseline_ms: float) -> float:
+    """How much slower than `ms` a simpler candidate may be. It keeps most of the gain."""
+    return min((_AS_GOOD - 1) * ms + _NEGLIGIBLE_SHARE * baseline_ms, (baseline_ms - ms) / 4)
+
+
 def best_two(trials: Sequence[Trial], baseline_ms: float) -> list[Trial]:
     """The leader and its rival.
 

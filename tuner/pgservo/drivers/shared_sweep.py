@@ -1,8 +1,7 @@
 """A sweep that several workers share, each on its own clone of the database.
 
-Every worker times every baseline itself. That warms its clone, gives it its own query ids, and is
-the unit in which it writes and reads all other times. Searches and proofs are then shared out, one
-query at a time.
+Every worker times the baselines itself. That warms its clone, and is the unit in which it writes
+and reads all other times. Searches and proofs are shared out, one query at a time.
 """
 
 import time
@@ -10,15 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from pgservo.decide import sharing
+from pgservo.decide import schedule, sharing
 from pgservo.decide.features import shape
-from pgservo.drivers.sweep import (
-    CANNOT_PAY,
-    QUERY_TROUBLE,
-    Sweep,
-    SweepOptions,
-    fingerprint,
-)
+from pgservo.decide.schedule import Observe, Step, Time
+from pgservo.drivers.sweep import QUERY_TROUBLE, Sweep, SweepOptions, fingerprint
 from pgservo.experiment.admission import SkipError, outcome
 from pgservo.experiment.subject import CONTROL
 from pgservo.knobs import Settings, catalog, describe
@@ -30,6 +24,7 @@ from pgservo.records.sharing import Entry
 from pgservo.records.tuning import Tuning, Verdict
 from pgservo.records.workload import Workload
 from pgservo.store.state import State
+from pgservo.store.sweeps import RESUMABLE_SECONDS
 from pgservo.units import describe_duration
 
 _POLL_SECONDS = 0.5
@@ -67,38 +62,40 @@ class SharedSweep(Sweep):
         """Why this worker cannot finish a query. It is the verdict only if no other can."""
         self._proved_here: set[str] = set()
         self._holding: Tuning | None = None
+        self._retired = False
 
     def run(self) -> list[Tuning]:
         # The same file may have another name on another machine.
         workload = fingerprint([replace(q, name="", origin="") for q in self._queries.values()])
         terms = _terms(self._server, self._options)
-        began = time.monotonic()
         with Ledger(self._storage, workload, terms, self._options.fresh) as self._ledger:
-            self._started += time.monotonic() - began
-            self._say(_greeting(self._ledger.joined))
-            return super().run()
-
-    def _start(self, tuning: Tuning) -> None:
-        super()._start(tuning)
-        if tuning.verdict is None or tuning.trials:
-            # A clone with another plan, or far more data, has another problem to solve.
-            subject, position = self.subjects[tuning.name], self._positions[tuning.name]
-            plans, cost = self._plans(tuning, CONTROL), subject.plan(CONTROL).root.cost or 0
-            size = sharing.size_class(cost, self._ledger.first_cost(f"{position}-{plans}", cost))
-            how = fingerprint(plans, size, sorted(subject.defaults.items()))
-            self._keys[tuning.name] = f"{position}-{how[:16]}"
+            joined = self._ledger.joined
+            self._say(_greeting(joined))
+            # What this worker left unfinished, the others may have finished since.
+            tunings = self._run(min(RESUMABLE_SECONDS, joined.since_finish or RESUMABLE_SECONDS))
+            self._ledger.finish()
+            return tunings
 
     def _tune(self) -> None:
+        for tuning in self.tunings:
+            if tuning.name in self.subjects and tuning.baseline_ms:
+                with self._working_on(tuning, save=False):
+                    self._share(tuning)
         waiting = False
         while unfinished := self._catch_up():
-            if tuning := next(filter(self._can_take, self._in_turn(unfinished)), None):
-                self._take(tuning)
+            mine = [] if self._retired else [t for t in unfinished if t.name not in self._excuses]
+            if step := self._schedule(t for t in mine if not self._held(t)).next_step():
+                self._claim(step, self._tunings[step.name])
                 waiting = False
                 continue
-            if all(tuning.name in self._excuses for tuning in unfinished):
-                if not self._ledger.workers:
+            # It stays enrolled while it could afford to take over what another worker holds.
+            if not self._schedule(filter(self._held, mine)).next_step():
+                if self._retired and not self._ledger.workers:
                     break
-                self._ledger.retire()
+                if not self._retired:
+                    self._ledger.retire()
+                    self._retired = True
+                    continue
             if not waiting and self._ledger.workers - {self._ledger.worker}:
                 self._say("Waiting for the other workers")
                 waiting = True
@@ -106,6 +103,26 @@ class SharedSweep(Sweep):
         self._ledger.retire()
         for tuning in self.tunings:
             self._settle(tuning)
+
+    def _observe(self, tuning: Tuning, cut_off: float) -> None:
+        super()._observe(tuning, cut_off)
+        if tuning.plan and tuning.baseline_ms is None:
+            self._time(tuning)
+
+    def _time(self, tuning: Tuning) -> None:
+        super()._time(tuning)
+        self._share(tuning)
+
+    def _share(self, tuning: Tuning) -> None:
+        if tuning.verdict is None or tuning.trials:
+            self._keys[tuning.name] = self._key(tuning)
+
+    def _key(self, tuning: Tuning) -> str:
+        """A clone with another plan, or far more data, has another problem to solve."""
+        subject, position = self.subjects[tuning.name], self._positions[tuning.name]
+        plans, cost = self._plans(tuning, CONTROL), subject.plan(CONTROL).root.cost or 0
+        size = sharing.size_class(cost, self._ledger.first_cost(f"{position}-{plans}", cost))
+        return f"{position}-{fingerprint(plans, size, sorted(subject.defaults.items()))[:16]}"
 
     def _catch_up(self) -> list[Tuning]:
         """Takes in the others' progress, and returns the queries that have no verdict yet."""
@@ -116,7 +133,7 @@ class SharedSweep(Sweep):
                 self._seen[tuning.name] = entry
                 with self._working_on(tuning, ", from another worker"):
                     self._adopt(tuning, entry)
-        return [tuning for tuning in self.tunings if tuning.verdict is None]
+        return self._unfinished()
 
     def _adopt(self, tuning: Tuning, entry: Entry) -> None:
         sharing.adopt(tuning, entry.progress)
@@ -132,42 +149,31 @@ class SharedSweep(Sweep):
                 )
             self._keys[tuning.name], tuning.verdict = key, verdict
 
-    def _in_turn(self, tunings: list[Tuning]) -> list[Tuning]:
-        return sorted(tunings, key=lambda t: (t.finalist is not None, -self._at_stake(t)))
+    def _held(self, tuning: Tuning) -> bool:
+        entry = self._latest.get(self._keys.get(tuning.name, ""))
+        return bool(entry and entry.held and entry.worker in self._ledger.workers)
 
-    def _can_take(self, tuning: Tuning) -> bool:
-        if tuning.name in self._excuses:
-            return False
-        if self._left() > 0:
-            entry = self._latest.get(self._keys[tuning.name])
-            if entry and entry.held and entry.worker in self._ledger.workers:
-                return False
-            if tuning.trials or self._may_search(tuning):
-                return True
-        self._excuses[tuning.name] = ("skipped", " ".join(CANNOT_PAY))
-        return False
-
-    def _take(self, tuning: Tuning) -> None:
-        """Does the query's search or its proof, unless another worker gets there first."""
+    def _claim(self, step: Step, tuning: Tuning) -> None:
+        """Takes the step, unless it is a search or a proof that another worker gets to first."""
+        if isinstance(step, Observe | Time):
+            with self._working_on(tuning, save=False):
+                self._take(step, tuning)
+            return
         before = self._latest.get(self._keys[tuning.name])
         with suppress(_TakenError):
             self._publish(tuning, held=True)
             if before and before.held:
                 self._say(f"{tuning.name}: taking over from a worker that stopped")
             with self._working_on(tuning):
-                self._work(tuning)
+                self._work(step, tuning)
                 self._publish(tuning, held=False)
             if tuning.verdict:
                 self._proved_here.add(tuning.name)
 
-    def _work(self, tuning: Tuning) -> None:
+    def _work(self, step: Step, tuning: Tuning) -> None:
         self._holding = tuning
         try:
-            if tuning.finalist:
-                # Searches that are still running may each add a finalist.
-                self._prove(tuning, sum(bool(t.finalist or not t.verdict) for t in self.tunings))
-            else:
-                self._search(tuning)
+            self._take(step, tuning)
         except QUERY_TROUBLE as error:
             result = outcome(error, self._queries[tuning.name])
             if isinstance(error, SkipError) and tuning.finalist and self._left() > 0:
@@ -179,9 +185,12 @@ class SharedSweep(Sweep):
             self._holding = None
 
     def _settle(self, tuning: Tuning) -> None:
+        if tuning.verdict is None and tuning.baseline_ms is None:
+            with self._working_on(tuning, ", from another worker", save=False):
+                self._adopt_untimed(tuning)
         if tuning.verdict is None:
-            with self._working_on(tuning):
-                tuning.conclude(*self._excuses[tuning.name])
+            with self._working_on(tuning, save=False):
+                tuning.conclude(*self._excuses.get(tuning.name) or self._out_of_time(tuning))
         elif self._applying and tuning.settings and tuning.name not in self._proved_here:
             assert tuning.finalist
             self._say(f"{tuning.name}: comparing its rows on this clone")
@@ -189,8 +198,26 @@ class SharedSweep(Sweep):
                 self._proof(tuning).nominate([tuning.finalist])
                 tuning.verdict = tuning.verdict or "faster"
 
-    def _save(self, tuning: Tuning) -> None:
-        super()._save(tuning)
+    def _adopt_untimed(self, tuning: Tuning) -> None:
+        """Takes another worker's verdict on a query that this one had no time for."""
+        prefix = f"{self._positions[tuning.name]}-"
+        if not any(key.startswith(prefix) for key in self._latest):
+            return
+        entry = self._latest.get(self._key(tuning))
+        if entry and entry.progress.verdict == "faster":
+            self._time(tuning)
+            if tuning.verdict is None:
+                self._adopt(tuning, entry)
+        elif entry and entry.progress.verdict:
+            tuning.conclude(entry.progress.verdict, *entry.progress.reasons)
+
+    def _most_finalists(self) -> int:
+        """A query that has ended on this clone alone may still have a proof on another."""
+        entries = (self._latest.get(self._keys.get(name, "")) for name in self._queries)
+        return schedule.most_finalists(e.progress if e else Tuning("", "") for e in entries)
+
+    def _store(self, tuning: Tuning) -> None:
+        super()._store(tuning)
         if tuning is self._holding:
             self._publish(tuning, held=True)
 

@@ -1,18 +1,25 @@
-"""The offline sweep: every baseline, then a search for each query, then the finalists' proofs."""
+"""The offline sweep: it plans every query, then takes the steps that the schedule chooses."""
 
 import hashlib
 import random
+import re
 import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from statistics import fmean
+from typing import Any
 
 from pgservo.decide import schedule
+from pgservo.decide.prices import Overheads
+from pgservo.decide.proposers import propose
+from pgservo.decide.schedule import Observe, Prove, Schedule, Standing, Step, Time, Try
 from pgservo.experiment.admission import Admission, SkipError, outcome
 from pgservo.experiment.proof import Proof
-from pgservo.experiment.search import Search, time_baseline
-from pgservo.experiment.subject import Subject
+from pgservo.experiment.search import TOO_QUICK_MS, Search, identify, time_baseline
+from pgservo.experiment.subject import CONTROL, Subject
 from pgservo.knobs import describe
 from pgservo.pg.connection import Connection, ServerError
 from pgservo.pg.replay import CutOffError, GaveWayError, Replayer
@@ -21,14 +28,16 @@ from pgservo.records.tuning import Budget, Tuning, Verdict
 from pgservo.records.workload import Query, Refused, Workload
 from pgservo.store import model
 from pgservo.store.state import State
-from pgservo.store.sweeps import SweepLog
+from pgservo.store.sweeps import RESUMABLE_SECONDS, SweepLog
 from pgservo.units import describe_duration
 
 QUERY_TROUBLE = (SkipError, ServerError, CutOffError, GaveWayError)
-CANNOT_PAY = (
-    "The time that was left could not pay for its search and proof.",
-    "Give a larger --budget, or sweep it alone.",
-)
+
+_MORE_TIME = "Give a larger --budget, or sweep it alone."
+_CONSTANT = re.compile(r"'|\b\d")
+_PAIRS_FOR_A_RARE_CALL = 4
+_RECENT = 20
+_WORTH_SAVING_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -53,7 +62,7 @@ def fingerprint(*parts: object) -> str:
 
 
 class Sweep:
-    """One sweep of a workload. Progress is saved after every measurement."""
+    """One sweep of a workload. Progress is saved after every trial and pair."""
 
     def __init__(
         self,
@@ -75,116 +84,220 @@ class Sweep:
         # A sweep may be resumed with another time budget, and with nothing else changed.
         terms = replace(options, seconds=0, fresh=False)
         job = fingerprint(workload.entries, server.user, server.tier, terms)
-        self._log = SweepLog(state, server.place, job, options.fresh)
-        self._started = time.monotonic() - self._log.seconds_before
-        saved = self._log.load()
-        self.tunings = [saved.get(entry.name) or new_tuning(entry) for entry in workload.entries]
+        self._open_log = partial(SweepLog, state, server.place, job)
+        self._tunings = {entry.name: new_tuning(entry) for entry in workload.entries}
         self.subjects: dict[str, Subject] = {}
         """The queries that were admitted, by name."""
+        self._by_id: dict[object, list[str]] = defaultdict(list)
+        self._standings: dict[str, Standing] = {}
+        self._surveyed = 0.0
+        self._overheads: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT))
+        """The latest measurements for each field of `Overheads`."""
+
+    @property
+    def tunings(self) -> list[Tuning]:
+        return list(self._tunings.values())
 
     def run(self) -> list[Tuning]:
+        return self._run(RESUMABLE_SECONDS)
+
+    def _run(self, resume_within: float) -> list[Tuning]:
+        self._log = self._open_log(self._options.fresh, resume_within)
+        self._started = time.monotonic() - self._log.seconds_before
+        self._tunings.update(self._log.load())
         if self._log.resumed:
             spent = describe_duration(self._log.seconds_before)
             self._say(f"Resuming a sweep that was interrupted after {spent}; --fresh starts again.")
         for tuning in self.tunings:
             if tuning.name in self._queries and (tuning.verdict is None or tuning.queryid):
-                with self._working_on(tuning):
-                    self._start(tuning)
+                with self._working_on(tuning, save=False):
+                    self._admit(tuning)
+        for name in self.subjects:
+            self._standings[name] = self._first_standing(name)
+        for name in self.subjects:
+            with self._working_on(self._tunings[name], save=False):
+                self._read_counters(self._tunings[name])
         self._tune()
-        self._log.finish()
+        self._log.finish(self.tunings, time.monotonic() - self._started)
         return self.tunings
 
-    def _start(self, tuning: Tuning) -> None:
+    def _admit(self, tuning: Tuning) -> None:
         query = self._queries[tuning.name]
         require_database(query, self._queries.values(), self._server)
-        subject = self.subjects[tuning.name] = self._admission.admit(query)
-        if tuning.baseline_ms is None and tuning.verdict is None:
-            if self._left() <= 0:
-                raise SkipError("Time ran out before its turn.", "Give a larger --budget.")
-            time_baseline(subject, tuning)
-            self._say(f"{tuning.name}: baseline {describe_duration(_baseline(tuning))}")
+        subject = self._admission.admit(query)
+        with self._measuring("replay"):
+            identify(subject, tuning)
+        self.subjects[tuning.name] = subject
+        for queryid in subject.family if self._server.has_rules else ():
+            self._by_id[queryid, tuning.relations].append(tuning.name)
+
+    def _first_standing(self, name: str) -> Standing:
+        subject = self.subjects[name]
+        rare = sum(case.heavy for case in subject.cases[1:])
+        rare += sum(len(sibling.cases) for sibling in self._siblings(name))
+        return Standing(
+            name,
+            subject.query.calls or 1,
+            subject.plan(CONTROL).root.cost or 0,
+            probed=bool(_CONSTANT.search(subject.query.sql)),
+            other_pairs=len(subject.cases) - 1 + _PAIRS_FOR_A_RARE_CALL * rare,
+        )
 
     def _tune(self) -> None:
-        for tuning in sorted(self._unsearched(), key=self._at_stake, reverse=True):
-            with self._working_on(tuning):
-                self._search(tuning)
-        finalists = self._finalists()
-        for tuning in sorted(finalists, key=self._at_stake, reverse=True):
-            if tuning.verdict is None:
-                with self._working_on(tuning):
-                    self._prove(tuning, len(finalists))
+        while step := self._schedule(self._unfinished()).next_step():
+            tuning = self._tunings[step.name]
+            with self._working_on(tuning, save=isinstance(step, Try | Prove)):
+                self._take(step, tuning)
+        for tuning in self._unfinished():
+            with self._working_on(tuning, save=False):
+                tuning.conclude(*self._out_of_time(tuning))
 
-    def _search(self, tuning: Tuning) -> None:
-        if not tuning.trials and not self._may_search(tuning):
-            raise SkipError(*CANNOT_PAY)
-        total = sum(map(_baseline, self._unsearched()))
-        count = schedule.candidates_each(self._workers() * self._free(), total)
-        self._say(f"{tuning.name}: trying up to {count} candidates")
+    def _schedule(self, tunings: Iterable[Tuning]) -> Schedule:
+        return Schedule(
+            [self._standings[tuning.name] for tuning in tunings],
+            self._options.seconds,
+            self._left(),
+            self._surveyed,
+            Overheads(**{name: fmean(seconds) for name, seconds in self._overheads.items()}),
+            self._most_finalists(),
+            self._workers(),
+        )
+
+    def _take(self, step: Step, tuning: Tuning) -> None:
+        match step:
+            case Observe():
+                began = time.monotonic()
+                self._observe(tuning, step.cut_off)
+                self._surveyed += time.monotonic() - began
+            case Time():
+                self._time(tuning)
+            case Try():
+                self._search(tuning, step)
+            case Prove():
+                assert tuning.finalist
+                self._say(f"{tuning.name}: proving {describe(tuning.finalist.candidate.settings)}")
+                self._proof(tuning).prove(self._most_finalists())
+
+    def _observe(self, tuning: Tuning, cut_off: float) -> None:
+        subject = replace(self.subjects[tuning.name], limit_ms=1000 * cut_off)
+        try:
+            tuning.plan = subject.observe(CONTROL)
+        except CutOffError:
+            self._note(tuning, over=cut_off)
+            self._say(f"{tuning.name}: put off, as it runs for over {describe_duration(cut_off)}")
+            return
+        self._read_counters(tuning)
+        if _observed_ms(tuning) < TOO_QUICK_MS:
+            self._time(tuning)
+
+    def _read_counters(self, tuning: Tuning) -> None:
+        if tuning.plan and tuning.verdict is None:
+            situation = self.subjects[tuning.name].situation(tuning.plan, self._options.budget)
+            self._note(tuning, promise=max((g.promise for g in propose(situation)), default=0))
+
+    def _time(self, tuning: Tuning) -> None:
+        time_baseline(self.subjects[tuning.name], tuning)
+        self._say(f"{tuning.name}: baseline {describe_duration((tuning.baseline_ms or 0) / 1000)}")
+
+    def _search(self, tuning: Tuning, step: Try) -> None:
+        self._say(f"{tuning.name}: trying up to {step.candidates} candidates")
         subject, save = self.subjects[tuning.name], partial(self._save, tuning)
+        before, began = len(tuning.trials), time.monotonic()
         search = Search(subject, tuning, self._options.budget, self._rng, save, self._prior)
-        search.try_candidates(count, partial(self._may_search, tuning))
-        self._proof(tuning).nominate(search.contenders())
+        may_go_on = partial(self._may_try_another, tuning)
+        has_more = search.try_candidates(step.candidates, may_go_on, step.explore)
+        tried = len(tuning.trials) - before
+        choosing = time.monotonic() - began - search.running_ms / 1000
+        self._overheads["choice"].append(max(0, choosing) / max(1, tried))
 
-    def _may_search(self, tuning: Tuning) -> bool:
-        """Whether one more candidate leaves time for the proofs."""
-        own = schedule.cost_after_search(_baseline(tuning), len(self._finalists()) + 1)
-        return self._free() - own > schedule.CUT_OFF * _baseline(tuning)
+        rechecked = self._standings[tuning.name].put_off and not tried
+        contenders = [] if rechecked else search.contenders()
+        self._proof(tuning).nominate([*map(search.stripped, contenders[:1]), *contenders[1:]])
+        cut_short = has_more and len(tuning.trials) < schedule.MOST_CANDIDATES
+        if cut_short and not contenders and tuning.verdict == "no_gain":
+            tuning.verdict, tuning.reasons = None, []
+            self._note(tuning, put_off=True)
 
-    def _free(self) -> float:
-        """The time left, less this worker's share of the proofs that are due."""
-        finalists = self._finalists()
-        proofs = sum(_proof_cost(t, len(finalists) + 1) for t in finalists if t.verdict is None)
-        return self._left() - proofs / self._workers()
-
-    def _prove(self, tuning: Tuning, finalists: int) -> None:
-        assert tuning.finalist
-        self._say(f"{tuning.name}: proving {describe(tuning.finalist.candidate.settings)}")
-        self._proof(tuning).prove(finalists)
+    def _may_try_another(self, tuning: Tuning) -> bool:
+        best = min((trial.ms for trial in tuning.trials if trial.ms), default=None)
+        gain = (tuning.baseline_ms or 0) / best if best else 0
+        standing = replace(self._standings[tuning.name], gain=gain if gain > 2 else None)
+        finalists = (other for other in self._unfinished() if other.finalist)
+        return self._schedule(finalists).may_try_another(standing)
 
     def _proof(self, tuning: Tuning) -> Proof:
-        subject = self.subjects[tuning.name]
-        siblings = [
-            self.subjects[other.name]
-            for other in self.tunings
-            if other is not tuning
-            and other.name in self.subjects
-            and other.relations == tuning.relations
-            and self.subjects[other.name].family.keys() & subject.family.keys()
-        ]
         return Proof(
-            subject,
+            self.subjects[tuning.name],
             tuning,
             self._options.budget,
             self._rng,
             self._options.allow_different_rows,
-            siblings if self._server.has_rules else (),
+            self._siblings(tuning.name),
             may_go_on=lambda: self._left() > 0,
             save=partial(self._save, tuning),
         )
 
+    def _siblings(self, name: str) -> list[Subject]:
+        """The other queries on which a rule for this one would act."""
+        keys = [(queryid, self._tunings[name].relations) for queryid in self.subjects[name].family]
+        names = dict.fromkeys(other for key in keys for other in self._by_id.get(key, ()))
+        return [self.subjects[other] for other in names if other != name]
+
+    def _out_of_time(self, tuning: Tuning) -> tuple[Verdict, str]:
+        """The verdict on a query that the budget did not take to one."""
+        standing = self._standings[tuning.name]
+        if tuning.finalist:
+            leader = describe(tuning.finalist.candidate.settings)
+            why = f"{leader} led the search, but the time that was left could not pay for a proof."
+        elif standing.put_off and tuning.trials:
+            why = f"No candidate was clearly faster ({standing.tried} tried before time ran out)."
+            return "no_gain", why
+        elif standing.seconds is not None:
+            why = "The time that was left could not pay for its search and proof."
+        elif standing.over:
+            why = f"It runs for over {describe_duration(standing.over)}, too long for this budget."
+        else:
+            why = "Time ran out before its turn."
+        return "skipped", f"{why} {_MORE_TIME}"
+
     @contextmanager
-    def _working_on(self, tuning: Tuning, credit: str = "") -> Iterator[None]:
-        """One query's trouble ends that query, and not the sweep."""
-        concluded = tuning.verdict
+    def _working_on(self, tuning: Tuning, credit: str = "", save: bool = True) -> Iterator[None]:
+        """One query's trouble ends that query, and not the sweep.
+
+        Without `save`, progress is saved only if it took long enough to be worth a commit.
+        """
+        concluded, began = tuning.verdict, time.monotonic()
         try:
             yield
         except QUERY_TROUBLE as error:
             tuning.conclude(*outcome(error, self._queries[tuning.name]))
-        self._save(tuning)
+        if save or time.monotonic() - began > _WORTH_SAVING_SECONDS:
+            self._save(tuning)
+        if tuning.name in self._standings:
+            self._note(tuning)
         if tuning.verdict and tuning.verdict != concluded:
             gain = f" {tuning.speedup:.2f}x" if tuning.verdict == "faster" else ""
             self._say(f"{tuning.name}: {tuning.verdict.replace('_', ' ')}{gain}{credit}")
 
-    def _unsearched(self) -> list[Tuning]:
-        return [t for t in self.tunings if t.verdict is None and t.finalist is None]
+    def _note(self, tuning: Tuning, **news: Any) -> None:
+        """Brings the query's standing up to date."""
+        ms = tuning.baseline_ms or _observed_ms(tuning)
+        finalist_ms = tuning.finalist and (tuning.finalist.ms or ms)
+        self._standings[tuning.name] = replace(
+            self._standings[tuning.name],
+            seconds=ms / 1000 if tuning.plan else None,
+            timed=tuning.baseline_ms is not None,
+            tried=len(tuning.trials),
+            gain=ms / finalist_ms if finalist_ms else None,
+            pairs=len(tuning.pairs),
+            **news,
+        )
 
-    def _finalists(self) -> list[Tuning]:
-        return [tuning for tuning in self.tunings if tuning.finalist]
+    def _unfinished(self) -> list[Tuning]:
+        return [tuning for tuning in self._tunings.values() if tuning.verdict is None]
 
-    def _at_stake(self, tuning: Tuning) -> float:
-        """The query's total time; or once it has a finalist, what that would save."""
-        calls = self._queries[tuning.name].calls or 1
-        return calls * (_baseline(tuning) - _finalist_seconds(tuning))
+    def _most_finalists(self) -> int:
+        return schedule.most_finalists(self._tunings.values())
 
     def _workers(self) -> int:
         return 1
@@ -193,7 +306,17 @@ class Sweep:
         return self._options.seconds - (time.monotonic() - self._started)
 
     def _save(self, tuning: Tuning) -> None:
+        with self._measuring("save"):
+            self._store(tuning)
+
+    def _store(self, tuning: Tuning) -> None:
         self._log.save(tuning, time.monotonic() - self._started)
+
+    @contextmanager
+    def _measuring(self, overhead: str) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self._overheads[overhead].append(time.monotonic() - began)
 
 
 def require_database(query: Query, workload: Iterable[Query], server: Server) -> None:
@@ -210,13 +333,6 @@ def new_tuning(entry: Query | Refused) -> Tuning:
     return Tuning(entry.name, entry.origin, verdict=verdict, reasons=[f"Not run: {entry.reason}."])
 
 
-def _baseline(tuning: Tuning) -> float:
-    return (tuning.baseline_ms or 0) / 1000
-
-
-def _finalist_seconds(tuning: Tuning) -> float:
-    return (tuning.finalist.ms or 0) / 1000 if tuning.finalist else 0
-
-
-def _proof_cost(tuning: Tuning, finalists: int) -> float:
-    return schedule.proof_cost(_baseline(tuning), _finalist_seconds(tuning), finalists)
+def _observed_ms(tuning: Tuning) -> float:
+    plan = tuning.plan
+    return (plan.planning_ms or 0) + (plan.execution_ms or 0) if plan else 0

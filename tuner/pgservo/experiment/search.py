@@ -12,8 +12,9 @@ from statistics import median
 from pgservo.decide import guard, ranking
 from pgservo.decide.features import shape
 from pgservo.decide.guard import Situation
+from pgservo.decide.prices import RECHECKS
 from pgservo.decide.prior.views import replan
-from pgservo.decide.schedule import CUT_OFF, RECHECKS
+from pgservo.decide.schedule import CUT_OFF
 from pgservo.experiment.admission import safe_cause
 from pgservo.experiment.explorer import explore
 from pgservo.experiment.simplify import effect, simplify
@@ -25,30 +26,37 @@ from pgservo.records.prior import Model, Replan
 from pgservo.records.tuning import Budget, Candidate, Trial, Tuning
 
 FINALIST_GAIN = 1.15
+TOO_QUICK_MS = 1.0
 
 _WORTH_RECHECKING = 1.05
-_TOO_QUICK_MS = 1.0
 _CHEAP_MS = 100
 _CUT_OFF_GRACE_MS = 20
 _GUESSES_BEFORE_EXPLORING = 0.75
+_PAIRS_TO_KEEP_A_SETTING = 3
 
 
-def time_baseline(subject: Subject, tuning: Tuning) -> None:
-    """Warms the query up while reading its counters, then times it."""
+def identify(subject: Subject, tuning: Tuning) -> None:
+    """Notes what a rule for the query would match. It does not run the query."""
     servo = subject.explain(CONTROL)[0].get("Servo")
     tuning.relations = tuple(servo["Relations"]) if servo else None
     tuning.queryid = subject.plan(CONTROL).queryid
-    plan = subject.observe(CONTROL)
+
+
+def time_baseline(subject: Subject, tuning: Tuning) -> None:
+    """Warms the query up while reading its counters, unless that has been done; then times it."""
+    if tuning.plan is None:
+        identify(subject, tuning)
+        tuning.plan = subject.observe(CONTROL)
     runs = [subject.time(CONTROL)]
     if runs[0].ms < _CHEAP_MS:
         runs += [subject.time(CONTROL) for _ in range(2)]
-    tuning.plan, tuning.baseline_ms = plan, median(run.ms for run in runs)
+    tuning.baseline_ms = median(run.ms for run in runs)
     if runs[0].rows == 0:
         tuning.warn(
             "It returned no rows. If it should have, check its values, role and search_path: "
             "row-level security can hide every row."
         )
-    if tuning.baseline_ms < _TOO_QUICK_MS:
+    if tuning.baseline_ms < TOO_QUICK_MS:
         tuning.conclude("no_gain", "It takes under a millisecond: nothing is worth trying.")
 
 
@@ -68,23 +76,34 @@ class Search:
         assert self.tuning.plan
         assert self.tuning.baseline_ms
         self._baseline_ms = self.tuning.baseline_ms
+        self.running_ms = 0.0
+        """The time that has gone on running the query, rather than on choosing candidates."""
         self._baseline: Situation = self.subject.situation(self.tuning.plan, self.budget)
         self._seen = {effect(self._baseline, CONTROL, shape(self.subject.plan(CONTROL)))} | {
             effect(self._baseline, trial.candidate.settings, trial.shape)
             for trial in self.tuning.trials
         }
 
-    def try_candidates(self, count: int, may_go_on: Callable[[], bool] = lambda: True) -> None:
-        """Until there are `count` trials, time is up, or no new candidate can be found."""
+    def try_candidates(
+        self, count: int, may_go_on: Callable[[], bool] = lambda: True, explore: bool = True
+    ) -> bool:
+        """Until there are `count` trials or time is up. False if no new candidate can be found.
+
+        There is always time for one. Without `explore`, it stops when the guesses run out.
+        """
         trials = self.tuning.trials
-        while len(trials) < count and may_go_on():
+        while len(trials) < count:
             explore_first = len(trials) >= max(4, count * _GUESSES_BEFORE_EXPLORING)
-            trial = next(filter(None, map(self._vet, self._candidates(explore_first))), None)
+            candidates = self._candidates(explore_first) if explore else self._guesses()
+            trial = next(filter(None, map(self._vet, candidates)), None)
             if trial is None:
-                return
+                return not explore
             trial.ms, trial.problem = self._time(trial.candidate.settings, CUT_OFF)
             trials.append(trial)
             self.save()
+            if not may_go_on():
+                break
+        return True
 
     def contenders(self) -> list[Trial]:
         """The best two, run again beside the baseline: those that still lead, best first."""
@@ -101,9 +120,43 @@ class Search:
         rechecked = [replace(trial, ms=scale * median(runs)) for trial, runs in racing]
         return ranking.leaders(rechecked, self._baseline_ms / FINALIST_GAIN)
 
-    def _candidates(self, explore_first: bool) -> Iterator[Candidate]:
+    def stripped(self, contender: Trial) -> Trial:
+        """The contender without each setting that adds nothing to its speed.
+
+        One lucky run can carry a setting into the lead, and it would then be in the rule for good.
+        """
+        for name in reversed(list(contender.candidate.settings)):
+            settings = contender.candidate.settings
+            if name not in settings or len(settings) == 1:
+                continue
+            rest = {other: value for other, value in settings.items() if other != name}
+            simpler = self._planned(replace(contender.candidate, settings=rest))
+            if simpler and simpler.candidate.settings and self._as_fast(simpler, contender):
+                contender = replace(simpler, ms=contender.ms)
+        return contender
+
+    def _as_fast(self, simpler: Trial, contender: Trial) -> bool:
+        assert contender.ms
+        negligible_ms = ranking.negligible(contender.ms, self._baseline_ms)
+        cut_off = 2 * CUT_OFF * (contender.ms + negligible_ms) / self._baseline_ms
+        faster = 0
+        for done in range(1, _PAIRS_TO_KEEP_A_SETTING + 1):
+            without, _ = self._time(simpler.candidate.settings, cut_off)
+            if without is None:
+                return False
+            whole, _ = self._time(contender.candidate.settings, cut_off)
+            faster += whole is not None and without - whole > negligible_ms
+            if max(faster, done - faster) > _PAIRS_TO_KEEP_A_SETTING / 2:
+                break
+        return faster < _PAIRS_TO_KEEP_A_SETTING / 2
+
+    def _guesses(self) -> list[Candidate]:
         trials, leader = self.tuning.trials, self._leader()
-        guesses = ranking.guesses(self._baseline, trials, leader, self.prior, self._replan)
+        return ranking.guesses(self._baseline, trials, leader, self.prior, self._replan)
+
+    def _candidates(self, explore_first: bool) -> Iterator[Candidate]:
+        guesses = self._guesses()
+        trials, leader = self.tuning.trials, self._leader()
         tried = {trial.candidate.source for trial in trials}
         # Exploring waits until every idea that the counters justify has had its turn.
         yield from (g for g in guesses if not explore_first or g.source not in tried)
@@ -125,6 +178,7 @@ class Search:
         if leader.plan is None:
             try:
                 leader.plan = self.subject.observe(leader.candidate.settings)
+                self.running_ms += leader.plan.execution_ms or 0
             except (CutOffError, ServerError) as error:
                 leader.ms, leader.problem = None, self._problem(error)
                 return self._leader()
@@ -132,25 +186,37 @@ class Search:
 
     def _vet(self, candidate: Candidate) -> Trial | None:
         """A trial of the candidate, unless it is nothing new or is over budget."""
+        trial = self._planned(candidate)
+        if trial is None:
+            return None
+        key = effect(self._baseline, trial.candidate.settings, trial.shape)
+        if key in self._seen:
+            return None
+        self._seen.add(key)
+        return trial
+
+    def _planned(self, candidate: Candidate) -> Trial | None:
+        """None if it cannot be planned, or is over budget."""
         try:
             candidate = simplify(self.subject, self._baseline, candidate)
             plan = self.subject.plan(candidate.settings)
         except (CutOffError, ServerError):
             return None
-        key = effect(self._baseline, candidate.settings, shape(plan))
-        if key in self._seen or guard.objection(self._baseline, candidate.settings, plan):
+        if guard.objection(self._baseline, candidate.settings, plan):
             return None
-        self._seen.add(key)
         extra = guard.extra_memory(self._baseline, candidate.settings, plan)
         return Trial(candidate, shape(plan), extra)
 
     def _time(self, settings: Settings, cut_off: float) -> tuple[float | None, str | None]:
         """A time, or what went wrong. Running out of shared memory fails this run alone."""
+        limit_ms = cut_off * self._baseline_ms + _CUT_OFF_GRACE_MS
         try:
-            limit_ms = cut_off * self._baseline_ms + _CUT_OFF_GRACE_MS
-            return self.subject.time(settings, limit_ms=limit_ms).ms, None
+            ms = self.subject.time(settings, limit_ms=limit_ms).ms
         except (CutOffError, ServerError) as error:
+            self.running_ms += limit_ms
             return None, self._problem(error)
+        self.running_ms += ms
+        return ms, None
 
     def _problem(self, error: CutOffError | ServerError) -> str:
         if isinstance(error, CutOffError):

@@ -34,6 +34,8 @@ class Joined:
     """Seconds since the sweep began; None if it begins now."""
     unlike: list[str]
     """If it begins now, the terms in which it differs from this workload's last sweep."""
+    since_finish: float | None = None
+    """Seconds since an earlier sweep on the same terms finished, if one has."""
 
 
 class Ledger:
@@ -45,11 +47,12 @@ class Ledger:
         """Only workers with the same `workload`, a hash, and the same `terms` meet."""
         self.workers: set[int] = set()
         """Those that may still do some work, as of the last `read`."""
-        self._retired = False
+        self._retired = self._finished = False
         self._read = 0
         self._stop = threading.Event()
         self._heart = threading.Thread(target=self._beat, daemon=True)
         with setting_up(target) as (self._storage, now):
+            self._clock_offset = now - time.monotonic()
             self.joined = self._choose(f"pgservo-v{FORMAT}-{workload[:16]}-", terms, fresh, now)
             self._study_id = self._storage.get_study_id_from_name(self.joined.name)
             self._enrol()
@@ -58,11 +61,14 @@ class Ledger:
         self._heart.start()
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, failure: object, *exception: object) -> None:
         self._stop.set()
         # Should this fail, the lease runs out instead.
-        with suppress(Error), explained():
+        with suppress(Error, KeyError), explained():
             self._sign_off()
+            if failure and not self._finished:
+                # A worker that had less to do may have called the sweep finished.
+                self._study.set_user_attr("finished", None)
         self._heart.join(HEARTBEAT_SECONDS)
         self._storage.engine.dispose()
 
@@ -101,22 +107,32 @@ class Ledger:
         """Tells the others that this worker will do no more. It may go on reading."""
         self._patiently(self._sign_off)
 
+    def finish(self) -> None:
+        """Once its workers have gone, the next one begins a new sweep."""
+        now = time.monotonic() + self._clock_offset
+        self._patiently(lambda: self._study.set_user_attr("finished", now))
+        self._finished = True
+
     def _choose(self, prefix: str, terms: Mapping[str, str], fresh: bool, now: float) -> Joined:
         studies = [s for s in self._storage.get_all_studies() if s.study_name.startswith(prefix)]
         sweeps = [(s.study_name, s.user_attrs["sweep"]) for s in studies if "sweep" in s.user_attrs]
         alike = [(name, now - sweep["began"]) for name, sweep in sweeps if sweep["terms"] == terms]
+        finished = {s.study_name: s.user_attrs.get("finished") for s in studies}
+        ago = [now - when for name, _ in alike if (when := finished[name])]
         if alike:
             name, age = alike[-1]
             self._study = optuna.load_study(study_name=name, storage=self._storage)
             # Workers that are all started with --fresh must still meet.
             at_work = any(trial.state == TrialState.RUNNING for trial in self._trials())
-            if at_work or (age < _JOINABLE_SECONDS and not fresh):
-                return Joined(name, age, [])
+            if at_work or (age < _JOINABLE_SECONDS and not fresh and not finished[name]):
+                earlier = ago[:-1] if finished[name] else ago
+                return Joined(name, age, [], min(earlier, default=None))
         name = f"{prefix}{int(now * 1000):x}"
         self._study = optuna.create_study(study_name=name, storage=self._storage)
         self._study.set_user_attr("sweep", {"began": now, "terms": dict(terms)})
         others = sweeps[-1][1]["terms"] if sweeps and not alike else terms
-        return Joined(name, None, sorted({term for term, _ in others.items() ^ terms.items()}))
+        unlike = sorted({term for term, _ in others.items() ^ terms.items()})
+        return Joined(name, None, unlike, min(ago, default=None))
 
     def _trials(self) -> list[optuna.trial.FrozenTrial]:
         optuna.storages.fail_stale_trials(self._study)

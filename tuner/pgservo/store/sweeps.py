@@ -1,5 +1,6 @@
 """Sweeps' progress and results: what lets one resume, and the evidence behind its rules."""
 
+from collections.abc import Iterable
 from dataclasses import astuple
 
 from pydantic import TypeAdapter
@@ -8,42 +9,57 @@ from pgservo.records.server import Place
 from pgservo.records.tuning import Tuning
 from pgservo.store.state import State
 
+RESUMABLE_SECONDS = 24 * 3600
+
 _TUNING = TypeAdapter(Tuning)
 
 
 class SweepLog:
     """One sweep. It takes up the same job's latest sweep, if that is unfinished and recent."""
 
-    def __init__(self, state: State, place: Place, job: str, fresh: bool) -> None:
+    def __init__(
+        self, state: State, place: Place, job: str, fresh: bool, within: float = RESUMABLE_SECONDS
+    ) -> None:
+        """A sweep that began more than `within` seconds ago is not resumed."""
         self._state = state
         key = (*astuple(place), job)
         earlier = state.rows(
-            "SELECT id, seconds, NOT finished AND julianday('now') - julianday(at) < 1 FROM sweeps"
-            " WHERE (cluster, node, database, job) = (?, ?, ?, ?) ORDER BY id DESC LIMIT 1",
-            key,
+            "SELECT id, seconds, NOT finished AND (julianday('now') - julianday(at)) * 86400 < ?"
+            " FROM sweeps WHERE (cluster, node, database, job) = (?, ?, ?, ?)"
+            " ORDER BY id DESC LIMIT 1",
+            (within, *key),
         )
         self.resumed = bool(earlier and earlier[0][2] and not fresh)
-        if not self.resumed:
-            earlier = state.rows(
-                "INSERT INTO sweeps (cluster, node, database, job) VALUES (?, ?, ?, ?)"
-                " RETURNING id, seconds",
-                key,
-            )
-        self._id: int = earlier[0][0]
-        self.seconds_before: float = earlier[0][1]
+        self._id: int
+        self.seconds_before: float
+        if self.resumed:
+            self._id, self.seconds_before, _ = earlier[0]
+        else:
+            insert = "INSERT INTO sweeps (cluster, node, database, job) VALUES (?, ?, ?, ?)"
+            self._id, self.seconds_before = state.insert(insert, key), 0
 
     def load(self) -> dict[str, Tuning]:
-        rows = self._state.rows("SELECT name, progress FROM tunings WHERE sweep = ?", (self._id,))
-        return {name: _TUNING.validate_json(progress) for name, progress in rows}
+        rows = self._state.rows("SELECT progress FROM tunings WHERE sweep = ?", (self._id,))
+        found = (self._state.decode("a sweep", _TUNING.validate_json, cell) for (cell,) in rows)
+        return {tuning.name: tuning for tuning in found if tuning}
 
     def save(self, tuning: Tuning, seconds: float) -> None:
-        progress = _TUNING.dump_json(tuning, exclude_defaults=True).decode()
         with self._state.transaction():
-            self._state.rows("UPDATE sweeps SET seconds = ? WHERE id = ?", (seconds, self._id))
+            self._write([tuning], seconds)
+
+    def finish(self, tunings: Iterable[Tuning] = (), seconds: float = 0) -> None:
+        """Saves the last verdicts, all in one commit. The sweep will not be resumed."""
+        with self._state.transaction():
+            self._write(tunings, seconds)
+            self._state.rows("UPDATE sweeps SET finished = 1 WHERE id = ?", (self._id,))
+
+    def _write(self, tunings: Iterable[Tuning], seconds: float) -> None:
+        self._state.rows(
+            "UPDATE sweeps SET seconds = max(seconds, ?) WHERE id = ?", (seconds, self._id)
+        )
+        for tuning in tunings:
+            progress = _TUNING.dump_json(tuning, exclude_defaults=True).decode()
             self._state.rows(
                 "INSERT OR REPLACE INTO tunings VALUES (?, ?, ?, ?, ?)",
                 (self._id, tuning.name, tuning.text_hash, tuning.verdict, progress),
             )
-
-    def finish(self) -> None:
-        self._state.rows("UPDATE sweeps SET finished = 1 WHERE id = ?", (self._id,))
