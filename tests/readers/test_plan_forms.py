@@ -30,6 +30,9 @@ QUERIES = [
     "SELECT (SELECT max(id) FROM orders), (SELECT name FROM customers c WHERE c.id = p.id),"
     " generate_series(1, 2) FROM products p, unnest('{1}'::int[]) WHERE id < 3",
     "SELECT * FROM t, LATERAL (SELECT * FROM orders o WHERE o.id = t.customer_id OFFSET 0) o",
+    "SELECT count(DISTINCT id), max(name ORDER BY 'a\n ORDER BY ' || name) FROM customers"
+    " GROUP BY CUBE (city, id % 2) HAVING count(DISTINCT name) NOT IN (SELECT id FROM products)",
+    "SELECT id NOT IN (SELECT id FROM products) FROM customers, unnest('{1}'::int[], '{2}'::int[])",
     "UPDATE products SET stock = 1 WHERE id < 0",
 ]
 FORMATS = ["text", "json", "yaml", "xml"]

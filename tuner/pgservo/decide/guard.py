@@ -9,19 +9,22 @@ from pgservo.records.plan import Plan, PlanNode
 from pgservo.records.tuning import Budget
 from pgservo.units import describe_size
 
-_HASH_TABLES = {"Hash", "Memoize"}
+_HASH_TABLES = {"Hash", "Memoize", "Recursive Union"}  # a plan does not tell UNION from UNION ALL
 _BUFFERS = {
-    "Sort",
-    "Incremental Sort",
-    "Materialize",
-    "WindowAgg",
-    "CTE Scan",
-    "Recursive Union",
-    "Function Scan",
-    "Table Function Scan",
-    "Bitmap Heap Scan",
-    "Aggregate",  # DISTINCT, ORDER BY and ordered-set aggregates sort, and plans do not show it
+    "Sort": 1,
+    "Incremental Sort": 2,  # one for mixed groups, and one for a large group
+    "Materialize": 1,
+    "WindowAgg": 1,
+    "CTE Scan": 1,
+    "Recursive Union": 2,  # the rows of this step, and of the next
+    "Function Scan": 1,
+    "ProjectSet": 1,
+    "Table Function Scan": 1,
+    "Bitmap Heap Scan": 1,
+    "BitmapAnd": 1,  # the bitmap that is about to be intersected
+    "Aggregate": 1,
 }
+"""The sorts, tuple stores and bitmaps of a node, each up to work_mem, unless its plan says more."""
 
 
 @dataclass(frozen=True)
@@ -67,9 +70,10 @@ def objection(baseline: Situation, settings: Settings, plan: Plan | None = None)
 
 def _allowed(plan: Plan, values: Settings, catalog: Catalog) -> float:
     """The most that the plan may use: each setting, times its nodes, times their processes."""
-    users: Counter[str | None] = Counter()
+    users: Counter[str] = Counter()
     for node, processes in place(plan.root):
-        users[_memory_use(node)] += processes
+        users["buffer"] += processes * _buffers(node)
+        users["hash"] += processes * _hash_tables(node)
         users["worker"] += node.workers_planned or 0
     return sum(
         users[knob.memory_per]
@@ -80,7 +84,13 @@ def _allowed(plan: Plan, values: Settings, catalog: Catalog) -> float:
     )
 
 
-def _memory_use(node: PlanNode) -> str | None:
-    if node.kind in _HASH_TABLES or node.strategy in ("Hashed", "Mixed"):
-        return "hash"
-    return "buffer" if node.kind in _BUFFERS else None
+def _buffers(node: PlanNode) -> int:
+    if node.buffers is not None:
+        return node.buffers
+    return 0 if node.strategy == "Hashed" else _BUFFERS.get(node.kind, 0)
+
+
+def _hash_tables(node: PlanNode) -> int:
+    """An aggregate's hashed grouping sets share one limit."""
+    hashes = node.kind in _HASH_TABLES or node.strategy in ("Hashed", "Mixed")
+    return hashes + node.hashed_subplans

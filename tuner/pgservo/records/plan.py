@@ -50,6 +50,11 @@ class PlanNode:
     """Spilled by a hashed aggregate or tuple store: the most in any process."""
     lossy_blocks: int | None = None
     cache_evictions: int | None = None
+    exact_blocks: int | None = None
+    buffers: int | None = None
+    """The sorts of an aggregate, or the tuple stores of a node that calls functions for rows."""
+    hashed_subplans: int = 0
+    """That its expressions use."""
     counters: Mapping[str, float] = field(default_factory=dict)
     """From EXPLAIN (SERVO), named as the columns of `pgservo.stat_queries`."""
     children: tuple["PlanNode", ...] = ()

@@ -26,6 +26,8 @@ def _estimate_of(plan: Plan) -> Plan:
             node.width,
             workers_planned=node.workers_planned,
             planned_partitions=node.planned_partitions,
+            buffers=node.buffers,
+            hashed_subplans=node.hashed_subplans,
             children=tuple(map(planned, node.children)),
         )
 

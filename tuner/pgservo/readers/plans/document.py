@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from pgservo.errors import InputError
+from pgservo.readers.plans import expressions
 from pgservo.records.plan import Plan, PlanNode, SortUse
 
 MAX_DEPTH = 150
@@ -65,6 +66,8 @@ def _node(node: Group, depth: int) -> PlanNode:
         workers_planned=_whole(node, "Workers Planned"),
         workers_launched=_whole(node, "Workers Launched"),
         planned_partitions=_whole(node, "Planned Partitions") or None,
+        buffers=expressions.buffers(node),
+        hashed_subplans=expressions.hashed_subplans(node),
         children=tuple([_node(child, depth + 1) for child in _groups(node, "Plans")]),
     )
     return _with_measurements(planned, node) if planned.loops else planned
@@ -82,7 +85,12 @@ def _with_measurements(planned: PlanNode, node: Group) -> PlanNode:
     batches = _most(processes, "Hash Batches", "HashAgg Batches")
     if planned.kind == "Aggregate" and batches is not None:
         disk_kb = disk_kb or 0
-    lossy = sum(_whole(each, "Lossy Heap Blocks") or 0 for each in processes)
+    lossy, exact = (
+        sum(_whole(each, f"{how} Heap Blocks") or 0 for each in processes)
+        if planned.kind == "Bitmap Heap Scan"
+        else None
+        for how in ("Lossy", "Exact")
+    )
     servo = _group(node, "Servo")
     return replace(
         planned,
@@ -101,7 +109,8 @@ def _with_measurements(planned: PlanNode, node: Group) -> PlanNode:
         batches=batches,
         memory_kb=memory_kb,
         disk_kb=disk_kb,
-        lossy_blocks=lossy if planned.kind == "Bitmap Heap Scan" else None,
+        lossy_blocks=lossy,
+        exact_blocks=exact,
         cache_evictions=_most(processes, "Cache Evictions"),
         counters={
             str(name): value for name in servo if (value := _finite(servo[name])) is not None

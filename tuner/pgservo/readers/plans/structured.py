@@ -63,7 +63,7 @@ def _xml_value(element: ElementTree.Element, depth: int) -> Any:
     fields: dict[str, Any] = {}
     for child in element:
         key = child.tag.rpartition("}")[2].replace("-", " ")
-        if key in ("Plans", _REPEATED):
+        if key in ("Plans", _REPEATED, "Output", "Grouping Sets", "Group Keys"):
             fields.setdefault(key, []).extend([_xml_value(each, depth + 1) for each in child])
         elif key == "Incremental Sort Groups":
             which = "Pre-sorted" if "Full-sort Groups" in fields else "Full-sort"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pgservo.readers.plans.document import MAX_DEPTH, too_deep
 from pgservo.readers.plans.lines import Line, broken, cut_off
 from pgservo.readers.plans.shape import INPUTS, flaw
-from pgservo.readers.plans.text_details import FOOTER, add_detail, add_footer
+from pgservo.readers.plans.text_details import FOOTER, add_detail, add_expression, add_footer
 from pgservo.readers.plans.text_nodes import FIGURES_START, Fields, node_fields
 
 _SUBPLAN = re.compile(r"(?:InitPlan|SubPlan) \S+(?: \(returns .*\))?|CTE (?!Scan on ).+")
@@ -68,6 +68,7 @@ class _Tree:
         self._in_footer = False
         self._unfinished: Line | None = None
         """An expression that is open at the end of its line, as when a literal has a newline."""
+        self._expression_lines: list[str] = []
 
     def could_end_at(self, line: Line) -> bool:
         return self._in_footer or line.indent <= self._margin
@@ -76,6 +77,7 @@ class _Tree:
         arrow = text.startswith("->")
         if self._unfinished and "'" in self._unfinished.text and not FIGURES_START.search(text):
             self._expression(Line(self._unfinished.number, self._unfinished.text + text))
+            self._expression_lines.append(text)
         elif arrow and not self._in_footer:
             self._node(line, text[2:].lstrip())
         elif arrow and node_fields(text[2:].lstrip()):
@@ -116,6 +118,8 @@ class _Tree:
             fields = self._worker[1]
         if _EXPRESSION.match(text):
             self._expression(line)
+            if not text.startswith("Rows Removed"):
+                self._expression_lines = add_expression(fields, text)
         elif FIGURES_START.search(text) and not text.startswith(("--", "#", "/*")):
             raise self._damaged(line.number, "this node has lost its arrow")
         else:

@@ -12,8 +12,6 @@ _DETAILS = [
         ("Workers Planned:", r"Workers Planned: (\d+)", "Workers Planned"),
         ("Workers Launched:", r"Workers Launched: (\d+)", "Workers Launched"),
         ("Subplans Removed:", r"Subplans Removed: (\d+)", "Subplans Removed"),
-        ("Filter:", r"Filter: ?(.*)", "Filter"),
-        ("Join Filter:", r"Join Filter: ?(.*)", "Join Filter"),
         ("Rows Removed by Filter", r"[^:]*: (\d+)", "Rows Removed by Filter"),
         ("Rows Removed by Join", r"[^:]*: (\d+)", "Rows Removed by Join Filter"),
         (
@@ -37,7 +35,11 @@ _DETAILS = [
             r"Hits: \d+  Misses: \d+  Evictions: (\d+)  Overflows: \d+  Memory Usage: (\d+)kB",
             "Cache Evictions|Peak Memory Usage",
         ),
-        ("Heap Blocks:", r"Heap Blocks:(?: exact=\d+)?(?: lossy=(\d+))?", "Lossy Heap Blocks"),
+        (
+            "Heap Blocks:",
+            r"Heap Blocks:(?: exact=(\d+))?(?: lossy=(\d+))?",
+            "Exact Heap Blocks|Lossy Heap Blocks",
+        ),
         (
             "Storage:",
             r"Storage: (Disk|Memory)  Maximum Storage: (\d+)kB",
@@ -75,6 +77,18 @@ def add_detail(fields: Fields, text: str) -> bool:
         counters = (word.partition("=") for word in text.split()[1:])
         fields.setdefault("Servo", {}).update((name, value) for name, _, value in counters)
     return True
+
+
+def add_expression(fields: Fields, text: str) -> list[str]:
+    """Returns the expression's lines, to which the rest of a literal can be added."""
+    key, _, expression = text.partition(": ")
+    lines = [expression]
+    if fields.get("Node Type") == "Aggregate" and key in ("Group Key", "Sort Key"):
+        grouping = {"Group Keys": [lines]} if key == "Group Key" else {key: lines}
+        fields.setdefault("Grouping Sets", []).append(grouping)
+    else:
+        fields[key] = lines
+    return lines
 
 
 def add_footer(document: Fields, text: str) -> None:
