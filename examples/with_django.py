@@ -22,9 +22,9 @@ class Order(models.Model):
         db_table = "orders"
 
 
-def work_mem() -> str:
+def tuple_cost() -> str:
     with connection.cursor() as cursor:
-        cursor.execute("SHOW work_mem")
+        cursor.execute("SHOW parallel_tuple_cost")
         return str(cursor.fetchone()[0])
 
 
@@ -37,6 +37,6 @@ with transaction.atomic():
 
     with pgservo.applied(connection.connection, advice):
         rows = list(orders)  # A queryset is lazy: it must be read inside the block.
-        print("inside:", work_mem())
-    print("after:", work_mem())
+        print("inside:", tuple_cost())
+    print("after:", tuple_cost())
     print("rows:", len(rows))

@@ -13,6 +13,6 @@ with psycopg.connect(autocommit=True) as conn:
     # Advice can be kept, and used for every later call of the query.
     with pgservo.applied(conn, advice):
         rows = conn.execute(SQL, (100,)).fetchall()
-        print("inside:", *conn.execute("SHOW work_mem").fetchall()[0])
-    print("after:", *conn.execute("SHOW work_mem").fetchall()[0])
+        print("inside:", *conn.execute("SHOW parallel_tuple_cost").fetchall()[0])
+    print("after:", *conn.execute("SHOW parallel_tuple_cost").fetchall()[0])
     print("rows:", len(rows))

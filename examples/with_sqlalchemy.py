@@ -17,6 +17,6 @@ with engine.begin() as connection:
 
     with pgservo.applied(conn, advice):
         rows = connection.execute(query).all()
-        print("inside:", connection.scalar(text("SHOW work_mem")))
-    print("after:", connection.scalar(text("SHOW work_mem")))
+        print("inside:", connection.scalar(text("SHOW parallel_tuple_cost")))
+    print("after:", connection.scalar(text("SHOW parallel_tuple_cost")))
     print("rows:", len(rows))

@@ -17,20 +17,19 @@ from tests.support import REPO
 SORT = "SELECT id, note FROM orders WHERE total > %s ORDER BY note"
 
 
-def sort_method(conn, params):
-    plan = "\n".join(line for (line,) in conn.execute(f"EXPLAIN ANALYZE {SORT}", params))
-    return "disk" if "Disk:" in plan else "memory"
+def has_workers(conn, params):
+    return any("Gather" in line for (line,) in conn.execute(f"EXPLAIN {SORT}", params))
 
 
-def test_the_advice_keeps_a_sort_in_memory(db, state_file):
+def test_the_advice_gives_a_large_sort_workers(db, state_file):
     conn = db.connect()
     advice = pgservo.recommend(conn, SORT, (100,))
     assert advice.evidence == "estimated"
-    assert "Sort is estimated to need" in advice.reasons[0]
+    assert "in one process" in advice.reasons[0]
     assert "more memory" in advice.reasons[0]
-    assert sort_method(conn, (100,)) == "disk"
+    assert not has_workers(conn, (100,))
     with pgservo.applied(conn, advice):
-        assert sort_method(conn, (100,)) == "memory"
+        assert has_workers(conn, (100,))
     assert not state_file.exists()
 
 
@@ -123,6 +122,6 @@ def test_example(stock_db, library):
     env = os.environ | stock_db.cluster.environment(stock_db.name)
     script = REPO / "examples" / f"with_{library}.py"
     printed = subprocess.check_output([sys.executable, script], env=env, text=True).splitlines()
-    advised = pgservo.recommend(stock_db.connect(), SORT, (100,)).settings["work_mem"]
+    advised = pgservo.recommend(stock_db.connect(), SORT, (100,)).settings["parallel_tuple_cost"]
     rows = stock_db.value("SELECT count(*) FROM orders WHERE total > 100")
-    assert printed[-3:] == [f"inside: {advised}", "after: 4MB", f"rows: {rows}"]
+    assert printed[-3:] == [f"inside: {advised}", "after: 0.1", f"rows: {rows}"]

@@ -1,5 +1,7 @@
 """What holds for advice on any plan."""
 
+import sys
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -59,6 +61,34 @@ def test_advice_fits_the_server_and_the_budget(root, ms, memory, cpus):
     assert all(situation.current[name] != value for name, value in advice.settings.items())
     assert guard.objection(situation, advice.settings) is None
     assert advice.settings == {n: v for step in advice.steps for n, v in step.settings.items()}
+
+
+def test_the_work_is_linear_in_the_plans_size():
+    def calls(sorts):
+        spill = (SortUse("external merge", 9000, True),)
+        sort = PlanNode("Sort", cost=1, rows=1000, loops=1, ms=1, sorts=spill)
+        root = PlanNode("Append", cost=sorts, loops=1, ms=sorts, children=(sort,) * sorts)
+        situation, model = assumed(Plan(root), catalog(), Budget(sorts * 64 * MB)), shipped()
+        events = []
+        sys.setprofile(lambda *_: events.append(None))
+        try:
+            assert advise(situation, model).untested
+        finally:
+            sys.setprofile(None)
+        return len(events)
+
+    assert calls(200) < 4.2 * calls(50)
+
+
+def test_jit_is_turned_off_where_it_took_most_of_the_time():
+    def advised(jit_ms):
+        root = PlanNode("Result", cost=1e6, loops=1, ms=1156)
+        plan = Plan(root, execution_ms=1156, jit_functions=90, jit_ms=jit_ms)
+        return advise(assumed(plan, catalog(), Budget()), shipped())
+
+    assert advised(1146).settings == {"jit": "off"}
+    assert "about" not in advised(1146).reasons[0]
+    assert advised(20).settings == {}
 
 
 def scan(estimated_rows, rows, **more):

@@ -9,7 +9,9 @@ SORT = "SELECT id, note FROM orders WHERE total > %s ORDER BY note"
 
 
 def seen_by(conn):
-    return conn.execute("SELECT pg_backend_pid(), current_setting('work_mem')").fetchone()
+    return conn.execute(
+        "SELECT pg_backend_pid(), current_setting('parallel_tuple_cost')"
+    ).fetchone()
 
 
 def test_nothing_leaks_to_other_clients(pooled, cli):
@@ -18,12 +20,12 @@ def test_nothing_leaks_to_other_clients(pooled, cli):
         backend, _ = seen_by(other)
         advice = pgservo.recommend(ours, SORT, (100,))
         with pgservo.applied(ours, advice):
-            assert seen_by(ours) == (backend, advice.settings["work_mem"])
-        assert seen_by(other) == (backend, "4MB")
+            assert seen_by(ours) == (backend, advice.settings["parallel_tuple_cost"])
+        assert seen_by(other) == (backend, "0.1")
 
         with pytest.raises(psycopg.errors.DivisionByZero), pgservo.applied(ours, advice):
             ours.execute("SELECT 1 / 0")
-        assert seen_by(other) == (backend, "4MB")
+        assert seen_by(other) == (backend, "0.1")
 
         [entry] = cli.json("recommend", "-", "-d", pooled, stdin=SORT.replace("%s", "$1"))[
             "queries"
@@ -32,5 +34,5 @@ def test_nothing_leaks_to_other_clients(pooled, cli):
         assert other.execute("SELECT count(*) FROM pg_prepared_statements").fetchone() == (0,)
 
         # The control: this pooler does leak a plain SET.
-        ours.execute("SET work_mem = '9MB'")
-        assert seen_by(other) == (backend, "9MB")
+        ours.execute("SET parallel_tuple_cost = '0.9'")
+        assert seen_by(other) == (backend, "0.9")

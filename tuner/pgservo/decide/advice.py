@@ -1,17 +1,16 @@
 """What to advise with no experiment to go by: little, and only what seldom does harm."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from pgservo.decide import guard
 from pgservo.decide.defaults import PATCHED
-from pgservo.decide.features import node_names, sites
+from pgservo.decide.features import most_workers, sites
 from pgservo.decide.guard import Situation
 from pgservo.decide.prior.forecast import Forecast, Forecaster
 from pgservo.decide.prior.views import replan
 from pgservo.decide.problems import problems
 from pgservo.decide.proposers import memory, propose
-from pgservo.decide.ranking import on_top
 from pgservo.knobs import Settings, amount, describe
 from pgservo.records.advice import Advice, Step
 from pgservo.records.plan import Plan, PlanNode
@@ -23,14 +22,14 @@ Planner = Callable[[Settings], Plan]
 
 WORTHWHILE = 1.1
 TOLERABLE_RISK = 0.1
-NO_PROMISE = "That need not be faster, since temporary files often stay in the page cache."
 NO_ROOM = "The memory budget has no room for more: see --memory."
 
 # Asking the planner again is most of what a call of the Python API costs.
 _MOST_REPLANNED = 2
 _WORTH_REPLANNING = 1.05
-_HASHES_GROW = "It also lets the plan's hash tables grow, which can be slower: measure it first."
-_WORTH_COMBINING = 1.3
+_NO_PROMISE = "That is as often slower as faster, since temporary files stay in the page cache."
+_MOST_OF_THE_TIME = 0.5
+_SORTS = ("Sort", "Incremental Sort")
 _ANY_MEMORY = Budget(memory=1024 * 1024 * GB)
 # A Limit passes its bound down through these, and a sort then keeps only that many rows.
 _PASS_A_BOUND = ("Gather", "Gather Merge", "Append", "Merge Append", "Result", "Subquery Scan")
@@ -54,33 +53,47 @@ def advise(situation: Situation, model: Model, planner: Planner | None = None) -
         return Step(candidate.settings, reason, candidate.node, max(0, extra))
 
     notes = [*problems(situation.plan), *_if_patched(situation)]
-    steps = []
-    if room := next(filter(affordable, room_for_sorts(situation)), None):
-        hashes = node_names(situation.plan) & {"Hash", "Hashed Aggregate"}
-        steps.append(step(room, f"{NO_PROMISE} {_HASHES_GROW}" if hashes else NO_PROMISE))
-    elif room_for_sorts(replace(situation, budget=_ANY_MEMORY)):
-        notes.insert(0, f"A sort outgrows work_mem. {NO_ROOM}")
-
     forecaster = Forecaster(model, situation)
-    for pick in likely_gains(situation, forecaster, replanner):
-        candidate = pick.candidate
-        # The prior judged it alone. Beside more memory, it has to promise more.
-        if room and ("work_mem" in candidate.settings or pick.speedup < _WORTH_COMBINING):
-            continue
-        if affordable(on_top(room, candidate) if room else candidate):
-            outlook = f"Similar queries suggest about {pick.speedup:.1f}x, which is an estimate."
-            steps.append(step(candidate, outlook))
-            break
-
+    likely = likely_gains(situation, forecaster, replanner)
+    pick = next((pick for pick in likely if affordable(pick.candidate)), None)
+    steps = [step(pick.candidate, _outlook(pick))] if pick else []
+    if compiling := _mostly_compiling(situation, forecaster.proposed):
+        steps = [step(compiling, "Without that, it should take far less.")]
     settings = {name: value for each in steps for name, value in each.settings.items()}
+
+    # Room for the largest sort leads the trials, sized for the rows that a LIMIT leaves it.
+    room = room_for_sorts(situation)[:1]
+    if not room and room_for_sorts(replace(situation, budget=_ANY_MEMORY)):
+        notes.insert(0, f"A sort outgrows work_mem. {NO_ROOM}")
+    others = [c for c in forecaster.proposed if c.source != "memory" or c.node not in _SORTS]
+    ideas = [*map(unpromising, room), *others]
     return Advice(
         "counters" if situation.plan.analyzed else "estimated",
         settings,
         tuple(steps),
         tuple(notes),
         situation.plan.queryid,
-        tuple(c for c in forecaster.proposed if not c.settings.keys() <= settings.keys()),
+        tuple(c for c in ideas if not c.settings.keys() <= settings.keys()),
     )
+
+
+def unpromising(room: Candidate) -> Candidate:
+    """More memory for a spill, with the reason that it is not advised."""
+    return replace(room, why={name: f"{why} {_NO_PROMISE}" for name, why in room.why.items()})
+
+
+def _outlook(pick: Forecast) -> str:
+    return f"Similar queries suggest about {pick.speedup:.1f}x, which is an estimate."
+
+
+def _mostly_compiling(situation: Situation, proposed: Sequence[Candidate]) -> Candidate | None:
+    """JIT off, where a run spent most of its time on it. The prior has seen no JIT."""
+    plan = situation.plan
+    # The time is the sum over the leader and its workers.
+    each_ms = (plan.jit_ms or 0) / (1 + most_workers(plan))
+    if plan.execution_ms and each_ms > _MOST_OF_THE_TIME * plan.execution_ms:
+        return next((candidate for candidate in proposed if candidate.source == "jit"), None)
+    return None
 
 
 def likely_gains(
@@ -89,7 +102,9 @@ def likely_gains(
     """The proposals that the prior expects to help and not to harm, best first."""
     if situation.plan.root.cost is None:
         return []  # COSTS OFF: the prior has seen no such plan.
-    rough = sorted(map(forecaster.forecast, forecaster.proposed), key=lambda f: -f.speedup)
+    # Whether more memory pays depends on the disk and the page cache, which no plan shows.
+    ideas = [candidate for candidate in forecaster.proposed if candidate.source != "memory"]
+    rough = sorted(map(forecaster.forecast, ideas), key=lambda f: -f.speedup)
     found = []
     for each in rough[:_MOST_REPLANNED]:
         if each.speedup < _WORTH_REPLANNING:
@@ -117,7 +132,7 @@ def room_for_sorts(situation: Situation) -> list[Candidate]:
         if id(site.node) in bounds
         else site
         for site in sites(plan)
-        if site.node.kind in ("Sort", "Incremental Sort")
+        if site.node.kind in _SORTS
     ]
     return sorted(memory.propose(situation, sorts), key=lambda c: -amount(c.settings["work_mem"]))
 

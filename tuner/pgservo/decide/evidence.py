@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from pgservo.decide import outline
-from pgservo.decide.advice import NO_PROMISE, NO_ROOM
-from pgservo.decide.features import shape
-from pgservo.decide.guard import Situation, extra_memory
+from pgservo.decide.advice import NO_ROOM, unpromising
+from pgservo.decide.features import same_plan
+from pgservo.decide.guard import Situation
 from pgservo.knobs import amount, catalog
 from pgservo.records.advice import Advice, Step
 from pgservo.records.server import Server
@@ -15,7 +15,7 @@ from pgservo.records.tuning import Budget, Tuning
 
 def from_sweep(tuning: Tuning, day: str, now: Situation, same_values: bool) -> Advice | None:
     """What a sweep measured, or None if that no longer holds."""
-    if same_values and tuning.plan and shape(tuning.plan) != shape(now.plan):
+    if same_values and tuning.plan and not same_plan(tuning.plan, now.plan):
         return None
     if not (tuning.settings and tuning.finalist):
         tried = f"The sweep of {day} tried {len(tuning.trials)} candidates, and proved no gain."
@@ -31,8 +31,8 @@ def from_sweep(tuning: Tuning, day: str, now: Situation, same_values: bool) -> A
 
 
 def from_counters(advice: Advice, usage: Usage, server: Server, budget: Budget) -> Advice:
-    """Adds room for a spill that pg_stat_statements has counted, unless there is advice already."""
-    if advice.settings:
+    """Adds a trial of room for a spill that pg_stat_statements has counted, if there is none."""
+    if advice.settings or any("work_mem" in idea.settings for idea in advice.untested):
         return advice
     advice = replace(advice, evidence="counters")
     knobs = catalog()
@@ -45,6 +45,4 @@ def from_counters(advice: Advice, usage: Usage, server: Server, budget: Budget) 
     room = next((c for c in outline.candidates(situation, usage) if c.source == "memory"), None)
     if room is None:
         return replace(advice, notes=(f"It writes temporary files. {NO_ROOM}", *advice.notes))
-    reason = " ".join([*room.reasons, NO_PROMISE])
-    step = Step(room.settings, reason, None, extra_memory(situation, room.settings))
-    return replace(advice, settings=dict(room.settings), steps=(step,))
+    return replace(advice, untested=(unpromising(room), *advice.untested))

@@ -6,28 +6,33 @@ page cache, the smaller structure is often the faster one.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 
 from pgservo.decide.features import Site
 from pgservo.decide.guard import Situation, extra_memory
 from pgservo.decide.proposers.guess import guess
 from pgservo.knobs import amount
+from pgservo.records.plan import PlanNode
 from pgservo.records.tuning import Candidate
 from pgservo.units import GB, KB, MB, describe_size, format_size
 
 # A sorted row in memory also has a tuple header, an allocation header and a slot in the array.
 _SORT_ROW_OVERHEAD = 64
+_BITMAP_PAGE = 64
 _HEADROOM = 1.25
 _LARGEST_WORK_MEM = 1024 * GB
 
 
 def propose(situation: Situation, sites: Sequence[Site]) -> Iterator[Candidate]:
     work_mem = amount(situation.current["work_mem"])
+    # The guard reads the whole plan, and there are few sizes to ask it about.
+    over_budget = cache(partial(_over_budget, situation))
     for site in sites:
         shortage = _shortage(situation, site, work_mem)
         if shortage is None:
             continue
         needed, what = shortage
-        if room := _more_memory(needed, work_mem, lambda size: _over_budget(situation, size)):
+        if room := _more_memory(needed, work_mem, over_budget):
             size, enough, outcome = room
             reason = f"{site.label} {what}: {outcome}."
             promise = 0.05 + site.own_share * (0.3 if enough else 0.1)
@@ -68,11 +73,16 @@ def _shortage(situation: Situation, site: Site, work_mem: float) -> tuple[float,
         return needed, f"spilled {describe_size(spilled)} to disk"
     if node.planned_partitions and node.loops is None:
         return node.planned_partitions * work_mem, "is estimated to spill to disk"
-    if node.lossy_blocks:
+    if node.lossy_blocks and not _always_lossy(node, work_mem):
         return 8 * work_mem, f"had to recheck every row of {node.lossy_blocks:,} pages"
     if node.cache_evictions:
         return 8 * work_mem, f"evicted {node.cache_evictions:,} entries"
     return None
+
+
+def _always_lossy(node: PlanNode, work_mem: float) -> bool:
+    """A BRIN index names only whole pages. A bitmap that runs out of room keeps some exact."""
+    return node.exact_blocks == 0 and (node.lossy_blocks or 0) * _BITMAP_PAGE < work_mem
 
 
 def _sort_shortage(site: Site, work_mem: float) -> tuple[float, str] | None:

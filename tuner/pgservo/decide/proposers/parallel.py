@@ -12,6 +12,7 @@ WORKERS = "max_parallel_workers_per_gather"
 
 _SCANS = ("Seq Scan", "Index Scan", "Index Only Scan", "Bitmap Heap Scan")
 _MANY_ROWS = 50_000
+_ROWS_THAT_DETER_WORKERS = 1000
 _TOO_SHORT_FOR_WORKERS_MS = 50
 
 
@@ -35,6 +36,8 @@ def _for_serial_scan(situation: Situation, site: Site) -> Iterator[Candidate]:
     if situation.current.get(WORKERS) == "0":
         reason = f"{site.label} returns {about(site)} in one process, as workers are turned off."
         cheap = {WORKERS: str(min(2, situation.worker_limit))}
+    elif site.rows < _ROWS_THAT_DETER_WORKERS:
+        return
     yield guess("parallel", site, promise, cheap, reason)
     yield guess("one worker", site, promise * 0.9, {**cheap, WORKERS: "1"}, reason)
 
