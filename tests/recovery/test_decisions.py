@@ -12,8 +12,10 @@ from pgservo.decide import pairs
 from pgservo.decide.recovery import blocks, moves
 from pgservo.decide.recovery.lag import diagnose, still_useful
 from pgservo.decide.recovery.moves import CACHE, DEPTH, PREFETCH, READS
+from pgservo.experiment.recovery import Comparison
 from pgservo.records.recovery import Activity, Run, Sample, Trial
 from pgservo.records.server import Setting
+from pgservo.records.tuning import Pair
 from pgservo.units import MB
 
 SETTINGS = {
@@ -161,3 +163,28 @@ def test_a_changing_mix_of_wal_neither_makes_wins_nor_hides_them():
     coin = random.Random(8)
     assert sum(wins(1, coin) for _ in range(2000)) <= 0.05 * 2000
     assert sum(wins(1.3, coin) for _ in range(2000)) >= 0.95 * 2000
+
+
+class Simulated(Comparison):
+    """Each pair is drawn, not timed. Only the block cache can be faster, by `gain`."""
+
+    gain = 1
+
+    def _pair(self, trial):
+        gain = self.gain if trial.setting == CACHE else 1
+        trial.pairs.append(Pair(gain * math.exp(self.coin.gauss(0, 0.3)), 1))
+
+
+def kept(gain, coin):
+    candidates = {DEPTH: "1MB", CACHE: "on", PREFETCH: "off", READS: "64"}
+    trials = [Trial(name, PATCHED[name], value, "") for name, value in candidates.items()]
+    comparison = Simulated(None, None, SETTINGS, PATCHED, trials, 60, coin=coin)
+    comparison.gain = gain
+    assert comparison.run([at(0, 1, 99, 99)]) is None
+    return comparison.won
+
+
+def test_a_run_that_tries_many_values_keeps_a_useless_one_no_more_than_one_time_in_twenty():
+    coin = random.Random(8)
+    assert sum(bool(kept(1, coin)) for _ in range(600)) <= 0.05 * 600
+    assert sum(CACHE in kept(1.5, coin) for _ in range(200)) >= 0.95 * 200

@@ -38,7 +38,8 @@ class Comparison:
     """Trials of different settings take turns, so that a short backlog is shared among them.
 
     Each changes one setting, on top of what has won so far. So every value that is kept has
-    earned its place, and a setting that loses is not carried in by one that wins.
+    earned its place, and a setting that loses is not carried in by one that wins. All the
+    trials that the run could make share one allowance of false wins.
     """
 
     replay: Replay
@@ -61,6 +62,7 @@ class Comparison:
         self._span = lately[0], lately[-1]
         self._depth = self.original.get(moves.DEPTH)
         self._seen: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        self._most_trials = moves.most_trials(self.trials)
         waiting = list(self.trials)
         try:
             while waiting:
@@ -83,7 +85,7 @@ class Comparison:
         except _NoHelperError:
             trial.note = _NO_HELPER
             return []
-        won = pairs.judge(trial.pairs)
+        won = pairs.judge(trial.pairs, self._most_trials)
         if won is None:
             return [trial]
         trial.verdict = "faster" if won else "no_gain"

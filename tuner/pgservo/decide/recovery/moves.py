@@ -51,6 +51,12 @@ def next_trial(
     return None
 
 
+def most_trials(first: Collection[Trial]) -> int:
+    """How many trials a run that begins with these can come to: one for each other value."""
+    knobs = catalog("recovery")
+    return sum(len(set(knobs[trial.setting].values) - {trial.control}) for trial in first)
+
+
 def is_moot(name: str, in_force: Mapping[str, str]) -> bool:
     """Whether another setting has taken away this one's effect on replay."""
     return name == READS and in_force.get(PREFETCH) == "off"
