@@ -8,6 +8,13 @@ from contextlib import suppress
 
 import pytest
 
+from pgservo.changes.vacuums import Vacuumer
+from pgservo.decide.vacuum.planning import Terms
+from pgservo.pg import tables
+from pgservo.pg.connection import Target
+from pgservo.records.vacuum import SERIAL
+from pgservo.store.state import State
+from pgservo.units import MB
 from tests.support import wait_until
 from tests.support.databases import Database
 from tests.vacuum.tables import (
@@ -266,3 +273,18 @@ def test_a_terminal_gets_a_bar_and_a_cancel_on_the_server_ends_one_table(stock_d
     assert process.returncode == 1
     assert "public.t: cancelled." in stdout
     assert "public.empty: vacuumed." in stdout
+
+
+def test_a_cost_delay_that_is_set_between_two_tables_stops_the_workers(new_cluster, state_file):
+    """Stock's index workers would each take the whole cost limit."""
+    db = Database(new_cluster("stock"))
+    share_small_tables(db)
+    bloat(db, rows=20_000, indexes=4)
+    with Vacuumer(Target(db.conninfo)) as vacuumer, State(state_file) as state:
+        [table] = tables.find(vacuumer.conn, "t")
+        assert vacuumer.plan(table, Terms(512 * MB), state).degree.index_workers
+        db.cluster.configure({"vacuum_cost_delay": "0.01"})
+        db.cluster.reload()
+        wait_until(lambda: vacuumer.conn.value("SHOW vacuum_cost_delay") != "0", "the reload")
+        result = vacuumer.run(vacuumer.plan(table, Terms(512 * MB), state), state, lambda: None)
+    assert (result.run.outcome, result.run.effect.launched) == ("vacuumed", SERIAL)

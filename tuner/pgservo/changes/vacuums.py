@@ -88,7 +88,8 @@ class Vacuumer:
             raise SkipError(self._explain(error)) from error
         lesson = self._lesson(state, table) if state else None
         free = vacuum.free_workers(self.conn)
-        return planning.plan(table, footprint, self.server, terms, free, lesson)
+        server = vacuum.with_current_delay(self._worker, self.server)
+        return planning.plan(table, footprint, server, terms, free, lesson)
 
     def no_privilege(self, table: Table) -> str:
         return (
@@ -207,7 +208,9 @@ class Vacuumer:
 
 
 def _lacks_shared_memory(error: ServerError) -> bool:
-    return error.sqlstate.startswith(_OUT_OF_RESOURCES) and error.source_file == "dsm_impl.c"
+    # The second is where a heap worker finds that another has failed, and it can be heard first.
+    sources = ("dsm_impl.c", "vacuumlazy.c")
+    return error.sqlstate.startswith(_OUT_OF_RESOURCES) and error.source_file in sources
 
 
 def _describe(run: Run) -> str:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from psycopg.errors import Diagnostic
 
@@ -135,6 +135,16 @@ def phase_times(conn: Connection, table: Table) -> tuple[float, float] | None:
         )
         return None if heap is None else (heap, index)
     return None
+
+
+def with_current_delay(conn: Connection, server: Server) -> Server:
+    """`server` with the session's vacuum_cost_delay as it is now, which a reload may change."""
+    name = "vacuum_cost_delay"
+    ((shown, value),) = conn.rows(
+        "SELECT current_setting(name), setting FROM pg_settings WHERE name = %s", (name,)
+    )
+    delay = replace(server.settings[name], shown=shown, value=value)
+    return replace(server, settings={**server.settings, name: delay})
 
 
 def free_workers(conn: Connection) -> int:
