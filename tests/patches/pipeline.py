@@ -31,6 +31,12 @@ SELECT count(*), sum(id) FROM t WHERE n >= 0;
 """
 
 
+def messages(megabytes):
+    """A statement that writes and flushes that much WAL, in small records that name no block."""
+    emit = "pg_logical_emit_message(true, 'filler', repeat('m', 1000))"
+    return f"SELECT count({emit}) FROM generate_series(1, {megabytes * 1000})"
+
+
 def counters(log):
     """The sums, by name, of the counters that servers logged at the end of each recovery."""
     totals = {}

@@ -223,8 +223,9 @@ def test_a_frozen_helper_does_not_hold_up_replay(new_standby):
     wait_until(lambda: standby.replay()[0] > 0, "the helper to be used again")
 
 
-def test_no_shared_memory_for_the_ring(new_standby):
-    standby = new_standby({"dynamic_shared_memory_type": "mmap", FORCE: "on"})
+def test_no_shared_memory_for_the_ring_is_survived_even_under_exit_on_error(new_standby):
+    settings = {"dynamic_shared_memory_type": "mmap", "exit_on_error": "on", FORCE: "on"}
+    standby = new_standby(settings)
     directory = standby.cluster.data / "pg_dynshmem"
     directory.chmod(0o500)
     standby.cluster.configure({DEPTH: "1MB"})

@@ -19,13 +19,17 @@ from tests.patches.pipeline import (
     UNFORCED,
     counters,
     lsn,
+    messages,
     pipelined_share,
 )
-from tests.patches.recovered import assert_same, recover
+from tests.patches.recovered import DEPTH, assert_same, recover
 from tests.support import wait_until
 
 PAGE = 8192
 HEADER = struct.Struct("<IIQBBxxI")  # XLogRecord: length, xid, prev, info, rmid, CRC
+# Stock checks the timeline of the last page that it has read ahead to. With prefetching, it
+# therefore gives up some good records before a page of a foreign timeline.
+NO_READ_AHEAD = {"recovery_prefetch": "off"}
 
 
 @dataclass
@@ -180,15 +184,13 @@ def complaint(log):
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_ends_recovery_as_on_stock(crashed, extension_prefix, patched_prefix, damage):
-    # Stock checks the timeline of the last page that it has read ahead to, so where it stops at
-    # a foreign one depends on the prefetch distance.
-    shared = {"recovery_prefetch": "off"} if damage is foreign_timeline else {}
+    exact = NO_READ_AHEAD if damage is foreign_timeline else {}
     wal = Wal(crashed, damage.__name__)
     try:
         reason = damage(wal)
-        stock = recover(extension_prefix, crashed.cluster, shared)
-        forced = recover(patched_prefix, crashed.cluster, FORCED | shared)
-        unforced = recover(patched_prefix, crashed.cluster, UNFORCED | shared)
+        stock = recover(extension_prefix, crashed.cluster, exact)
+        forced = recover(patched_prefix, crashed.cluster, FORCED)
+        unforced = recover(patched_prefix, crashed.cluster, UNFORCED)
     finally:
         wal.restore()
     assert re.search(reason, complaint(stock.log))
@@ -199,17 +201,28 @@ def test_damage_ends_recovery_as_on_stock(crashed, extension_prefix, patched_pre
     assert pipelined_share(forced.log) > 0.99
 
 
-def test_prefetching_never_replays_a_page_of_a_foreign_timeline(crashed, patched_prefix):
-    wal = Wal(crashed, "prefetch")
-    try:
-        reason = foreign_timeline(wal)
-        ours = recover(patched_prefix, crashed.cluster, FORCED)
-    finally:
-        wal.restore()
-    page = lsn(re.search(rf"{reason} .* LSN (\w+/\w+)", complaint(ours.log))[1])
-    before = [at for at, length in crashed.records if at + length <= page]
-    # The default prefetch distance is 64 blocks, and nearly every record here has one.
-    assert lsn(ours.last_record) in before[-100:]
+def test_a_foreign_timeline_far_ahead_loses_no_commit_at_any_depth(
+    new_cluster, extension_prefix, patched_prefix
+):
+    """Messages name no block, so the prefetcher's own limit does not stop it reading them."""
+    cluster = new_cluster("extension")
+    cluster.psql("SELECT pg_switch_wal(); CHECKPOINT")
+    cluster.psql("CREATE TABLE kept AS SELECT generate_series(1, 5000)")
+    committed = lsn(cluster.psql("SELECT pg_current_wal_flush_lsn()"))
+    cluster.psql(messages(megabytes=6))
+    where = "SELECT * FROM pg_walfile_name_offset(pg_current_wal_flush_lsn() - 100000)"
+    name, offset = cluster.psql(where).split("|")
+    cluster.crash()
+    with (cluster.data / "pg_wal" / name).open("r+b") as file:
+        file.seek(int(offset) // PAGE * PAGE + 4)
+        file.write(struct.pack("<I", 7))
+
+    stock = recover(extension_prefix, cluster, NO_READ_AHEAD)
+    assert lsn(stock.last_record) > committed
+    for settings in (FORCED | {DEPTH: "16MB"}, {DEPTH: "16MB"}, {DEPTH: 0}):
+        ours = recover(patched_prefix, cluster, settings)
+        assert_same(ours, stock)
+        assert complaint(ours.log) == complaint(stock.log)
 
 
 @pytest.fixture(scope="module")

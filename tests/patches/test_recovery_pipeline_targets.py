@@ -14,8 +14,10 @@ from tests.patches.pipeline import (
     SCHEMA,
     SMALL_SEGMENTS,
     UNFORCED,
+    messages,
     pipelined_share,
 )
+from tests.patches.recovered import DEPTH
 from tests.support import wait_until
 
 FLUSHED = "SELECT pg_current_wal_flush_lsn()"
@@ -37,6 +39,7 @@ def archive_all(cluster):
     name = cluster.psql("SELECT pg_walfile_name(pg_switch_wal())")
     done = cluster.data / "pg_wal/archive_status" / f"{name}.done"
     wait_until(done.exists, "the archiver")
+    return name
 
 
 @pytest.fixture(scope="module")
@@ -113,6 +116,31 @@ def test_archive_recovery(history, extension_prefix, patched_prefix, timeline, t
     assert ours == stock
     assert pipelined_share(log) > 0.99
     assert restore(patched_prefix, history, settings | UNFORCED)[0] == stock
+
+
+def test_a_damaged_archive_beyond_the_target_is_not_opened(
+    new_cluster, extension_prefix, patched_prefix
+):
+    """A restored file of the wrong size is fatal, even to a server that is only reading ahead."""
+    with Cluster(extension_prefix) as archive:
+        settings = {
+            "archive_mode": "on",
+            "archive_command": f"cp %p {archive.directory}/%f",
+            "restore_command": f"cp {archive.directory}/%f %p",
+        }
+        primary = new_cluster("extension", settings)
+        backup = new_cluster(standby_of=primary, start=False)
+        (backup.data / "standby.signal").rename(backup.data / "recovery.signal")
+        primary.psql(f"{SCHEMA} {LOAD} SELECT pg_create_restore_point('here'); {messages(2)}")
+        archive_all(primary)
+        primary.psql(messages(1))
+        (archive.directory / archive_all(primary)).write_bytes(b"cut short")
+
+        target, history = {"recovery_target_name": "here"}, History(backup, {})
+        stock, _ = restore(extension_prefix, history, target)
+        ours, log = restore(patched_prefix, history, target | FORCED | {DEPTH: "16MB"})
+    assert ours == stock
+    assert pipelined_share(log) > 0.99
 
 
 def test_promotion_with_a_backlog(new_cluster, patched_prefix):

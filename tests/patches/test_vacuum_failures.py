@@ -94,6 +94,32 @@ def test_crash(heap, point):
     recovers(twins, before)
 
 
+def test_nobody_adds_dead_items_after_one_worker_ran_out_of_shared_memory(new_cluster):
+    """Its insertion is half done. The leader is stopped, or it would end the other worker first."""
+    database = Database(new_cluster("patched", SERVER | {"dynamic_shared_memory_type": "mmap"}))
+    install(database)
+    twins = Twins(database, pages=2000)
+    twins.run("DELETE FROM {t} WHERE id > {rows} / 2 AND id % 2 = 0")
+    before = frozen_xid(database)
+    segments = database.cluster.data / "pg_dynshmem"
+    vacuum = Vacuum(database, "two.t", WORKERS_ONLY | LITTLE_MEMORY, "FREEZE")
+    with vacuum.held_at(SCANNED, participants=2) as done:
+        segments.chmod(0o500)
+        os.kill(vacuum.pid, signal.SIGSTOP)
+        try:
+            vacuum.release()
+            wait_until(lambda: database.cluster.log().count("ERROR:") == 2, "both workers' errors")
+        finally:
+            segments.chmod(0o700)
+            os.kill(vacuum.pid, signal.SIGCONT)
+        with pytest.raises(psycopg.Error, match="shared memory"):
+            done.result()
+    log = database.cluster.log()
+    assert "could not open shared memory segment" in log
+    assert "another process of this parallel vacuum could not allocate" in log
+    recovers(twins, before)
+
+
 @pytest.mark.parametrize("indexes", [0, 4])
 def test_concurrent_writes(heap, indexes):
     """Writers change pages before, at and behind the participants, and fill freed space."""

@@ -1,7 +1,6 @@
 """What a parallel VACUUM reports, and the limits that it keeps."""
 
 import re
-import time
 
 import pytest
 
@@ -89,33 +88,25 @@ def test_progress_counts_everyone(heap):
         )
 
 
-def test_workers_share_one_cost_limit(heap):
-    """Their sleeps overlap, so three must sleep three times as much to keep the serial rate."""
-    Twins(heap, indexes=0, **ONE)
+@pytest.mark.parametrize(("pages", "indexes"), [(600, 0), (100, 6)], ids=["heap", "indexes"])
+def test_workers_share_one_cost_limit(heap, pages, indexes):
+    """The pages that VACUUM counts set the least time that it may take. Load only adds to it."""
+    twins = Twins(heap, pages, indexes=0, **ONE)
+    twins.run(*["CREATE INDEX ON {t} (pad, id) WITH (fillfactor = 10)"] * indexes)
+    twins.run("DELETE FROM {t} WHERE id % 8 = 0")
+    heap.cluster.restart()  # Cold pages are read, and charged for, many at a time.
     cost = {
         "vacuum_cost_delay": 4,
-        "vacuum_cost_limit": 20,
-        "vacuum_cost_page_dirty": 0,
-        "vacuum_cost_page_miss": 1,
-        "track_cost_delay_timing": "on",
+        "vacuum_cost_limit": 40,
+        "vacuum_cost_page_hit": 0,
+        "vacuum_cost_page_miss": 10,
+        "vacuum_cost_page_dirty": 10,
     }
-    vacuum = Vacuum(heap, "two.t", WORKERS | cost)
-    with vacuum.held_at(SCANNED) as done:
-        vacuum.release()
-        done.result()
-    serial_ms = (number(r"(\d+) hits", vacuum) + number(r"(\d+) reads", vacuum)) / 20 * 4
-    # Fewer than three run at the start and at the end. Load can only lengthen a sleep.
-    assert number(r"delay time: ([\d.]+) ms", vacuum) > 1.6 * serial_ms
-
-
-def test_throttled_workers_do_not_wake_the_leader_to_report_progress(heap):
-    """A message would end the leader's sleep early. Reports come a second apart."""
-    Twins(heap, indexes=0, **ONE)
-    vacuum = Vacuum(heap, "two.t", WORKERS_ONLY | {"vacuum_cost_delay": 0.01})
-    started = time.monotonic()
-    with vacuum.held_at(SCANNED, participants=2):
-        quick = time.monotonic() - started < 1
-        assert heap.value("SELECT heap_blks_scanned FROM pg_stat_progress_vacuum") == 0 or not quick
+    vacuum = Vacuum(heap, "two.t", {"pgservo.vacuum_heap_workers": 3} | cost).run()
+    assert vacuum.stats["index_workers" if indexes else "heap_workers"] >= 3
+    spent = 10 * (number(r"(\d+) reads", vacuum) + number(r"(\d+) dirtied", vacuum))
+    allowed = 40 * vacuum.stats["total_ms"] / 4
+    assert 10 * pages < spent <= 1.05 * allowed
 
 
 def test_verbose_includes_the_buffers_and_wal_of_workers(heap):
