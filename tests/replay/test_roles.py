@@ -18,7 +18,7 @@ CREATE TABLE mine AS SELECT 1 AS n;
 CREATE FUNCTION who() RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
     RAISE WARNING 'called in % by %', current_database(), current_user; RETURN 1; END $$
 """
-RESET = "PERFORM set_config('role', 'none', true)"
+RESET = "PERFORM pg_catalog.set_config('role', 'none', true)"
 WAYS_OUT = {
     "by_call": f"AS $$ BEGIN {RESET}; RETURN who(); END $$",
     "by_string": "AS $$ BEGIN EXECUTE 'SELECT reset' || 'ting()'; RETURN who(); END $$",
