@@ -1,8 +1,12 @@
 """A query that can reach a volatile function or a foreign table, by any path, is not replayed."""
 
+from dataclasses import replace
+
 import pytest
 
+from pgservo.errors import InputError
 from pgservo.experiment.admission import Admission, SkipError
+from pgservo.experiment.specimen import query_id
 from pgservo.pg.capabilities import inspect
 from pgservo.pg.connection import Target, connect
 from pgservo.pg.replay import Replayer
@@ -150,6 +154,17 @@ def test_every_path_to_an_effect_is_found(admission):
 def test_what_only_lies_near_an_effect_is_replayed(admission):
     queries = [*ADMITTED, "TABLE stored"]
     assert {sql: refusal(admission, sql) for sql in queries} == dict.fromkeys(queries, "admitted")
+
+
+def test_planning_is_refused_only_where_it_would_have_the_effect(admission):
+    planning = replace(admission, runs=False)
+    for sql in ("SELECT tell()", "SELECT n ### 1 FROM t", "TABLE limited", "TABLE remote"):
+        planning.admit(Query("q", sql))
+    for sql in ("SELECT in_tree()", "SELECT FROM t WHERE n = in_text()", "SELECT '{1}'::checked[]"):
+        with pytest.raises(SkipError, match="volatile"):
+            planning.admit(Query("q", sql))
+        with pytest.raises(InputError, match="volatile"):
+            query_id(admission.replayer, sql, (), {})
 
 
 def test_the_role_path_and_parameter_types_decide_what_is_reached(stock_db, admission):

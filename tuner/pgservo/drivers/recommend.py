@@ -185,8 +185,7 @@ class _Adviser:
 
     @cached_property
     def _planning(self) -> Admission:
-        """Planning calls no volatile function, so none needs refusing."""
-        return replace(self.admission, allow_volatile=True)
+        return replace(self.admission, runs=False)
 
     @cached_property
     def _rules(self) -> dict[int, Rule]:

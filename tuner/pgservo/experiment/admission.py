@@ -48,6 +48,8 @@ class Admission:
     allow_volatile: bool = False
     as_rule: bool = True
     """Measure candidates as rules, where the server has them. False always uses SET."""
+    runs: bool = True
+    """False if its queries will only be planned."""
 
     def admit(self, query: Query) -> Subject:
         """Plans the query, and does not run it. Raises an Error for `outcome` to explain."""
@@ -66,7 +68,7 @@ class Admission:
             if statement.refusal:
                 raise SkipError(f"Not run: {statement.refusal}.")
         calls = [subject.call(CONTROL, case) for case in subject.cases]
-        safety.check(self.replayer, calls, self.allow_volatile)
+        safety.check(self.replayer, calls, self.allow_volatile, self.runs)
         self._require_values(subject)
         find_family(subject, self._known_calls)
         return subject

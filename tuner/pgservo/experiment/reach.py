@@ -40,12 +40,16 @@ class Called(NamedTuple):
     role_is_fixed: bool
     """It runs under SECURITY DEFINER, where the server refuses to change the role."""
     planning_only: bool
+    """Only an index, a constraint or the like leads to it, and the statement does not."""
+    early: bool
+    """Parsing or planning the statement can already run it."""
 
 
 @dataclass
 class Reach:
     functions: list[Called] = field(default_factory=list)
-    foreign_tables: list[str] = field(default_factory=list)
+    foreign_tables: list[tuple[str, bool]] = field(default_factory=list)
+    """Each name, and whether parsing or planning can already read it."""
     ambiguous: bool = False
     """The server may not split the statement's text into the same strings as we do."""
 
@@ -61,6 +65,7 @@ class _Place:
     direct: bool = True
     role_is_fixed: bool = False
     in_body: bool = False
+    early: bool = False
     within: str | None = field(default=None, compare=False)
 
     @property
@@ -115,9 +120,8 @@ class _Walk:
                 self._for_planning.append((place, use))
             elif use.kind == "foreign":
                 if not self._planning:
-                    self.found.foreign_tables.append(
-                        dependencies.relation_name(self._conn, use.oid)
-                    )
+                    name = dependencies.relation_name(self._conn, use.oid)
+                    self.found.foreign_tables.append((name, place.early))
             elif use.kind in ("type", "column") and use.oid < FIRST_USER_OID:
                 continue
             elif (place, use.kind, use.oid) not in self._seen:
@@ -155,7 +159,8 @@ class _Walk:
                     self._conn, kind, oids, direct=place.direct, writes=place.writes
                 )
                 # A view reads its tables as its owner does, to whom other policies may apply.
-                self.add(replace(place, direct=False), uses)
+                # The parser checks a domain's constraints on the constants that it reads.
+                self.add(replace(place, direct=False, early=place.early or kind == "type"), uses)
             if not self._due:
                 self._add_implied()
 
@@ -188,7 +193,14 @@ class _Walk:
         else:
             unreadable = True
         self.found.functions.append(
-            Called(function, place.within, unreadable, inside.role_is_fixed, self._planning)
+            Called(
+                function,
+                place.within,
+                unreadable,
+                inside.role_is_fixed,
+                self._planning,
+                inside.early,
+            )
         )
 
 
@@ -203,5 +215,6 @@ def _inside(place: _Place, function: Function) -> _Place:
         direct=False,
         role_is_fixed=place.role_is_fixed or function.security_definer,
         in_body=True,
+        early=place.early or not function.volatile,
         within=place.within or function.name,
     )

@@ -28,8 +28,11 @@ class SkipError(Error):
     """The query is unsafe to replay, or cannot be measured. That is a result, not a fault."""
 
 
-def check(replayer: Replayer, calls: Sequence[Call], allow_volatile: bool) -> None:
-    """Raises SkipError unless these calls, which share their settings, are safe to send."""
+def check(replayer: Replayer, calls: Sequence[Call], allow_volatile: bool, runs: bool) -> None:
+    """Raises SkipError unless these calls, which share their settings, are safe to send.
+
+    `runs` is False if they will only be planned.
+    """
     role = calls[0].settings.get("role")
     confined = role is not None and not roles.has_our_rights(replayer, role)
     if allow_volatile and not confined:
@@ -40,7 +43,7 @@ def check(replayer: Replayer, calls: Sequence[Call], allow_volatile: bool) -> No
             f'It could leave the role "{role}" for the connecting one, because {way_out}.',
             f'Connect as "{role}".',
         )
-    if not allow_volatile and (effect := next(_effects(found), None)):
+    if not allow_volatile and (effect := next(_effects(found, runs), None)):
         raise SkipError(f"It {effect}.", _IF_SAFE)
 
 
@@ -80,7 +83,7 @@ def _as_role(replayer: Replayer, call: Call, role: str) -> Call | None:
         if error.sqlstate != INSUFFICIENT_PRIVILEGE:
             raise
         return None
-    check(replayer, [own], allow_volatile=True)
+    check(replayer, [own], allow_volatile=True, runs=False)
     return own
 
 
@@ -110,14 +113,15 @@ def _ways_out(found: Reach) -> Iterator[str]:
             yield f"{_described(called)} runs code that cannot be checked"
 
 
-def _effects(found: Reach) -> Iterator[str]:
+def _effects(found: Reach, runs: bool) -> Iterator[str]:
     unstopped = "whose effects a read-only transaction may not stop"
     if found.ambiguous:
         yield "has a backslash, and cannot be checked while standard_conforming_strings is off"
-    for table in sorted(found.foreign_tables):
-        yield f"reads the foreign table {table}, {unstopped}"
+    for table, early in sorted(found.foreign_tables):
+        if runs or early:
+            yield f"reads the foreign table {table}, {unstopped}"
     for called in sorted(found.functions, key=lambda each: (each.within or "", each.function.name)):
-        if called.planning_only:
+        if called.planning_only or not (runs or called.early):
             continue
         if _has_effects(called):
             yield f"calls the volatile function {_described(called)}, {unstopped}"

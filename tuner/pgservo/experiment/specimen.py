@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import chain, islice, product
 
 from pgservo.errors import InputError
-from pgservo.experiment.safety import SkipError, for_planning
+from pgservo.experiment.safety import SkipError, check, for_planning
 from pgservo.knobs import Settings
 from pgservo.pg import roles
 from pgservo.pg.connection import ServerError
@@ -29,10 +29,19 @@ Guess = tuple[int | str, ...]
 def query_id(replayer: Replayer, sql: str, types: Sequence[int], session: Settings) -> int:
     """Plans the statement, and does not run it. Raises InputError if that is not safe."""
     try:
-        call = for_planning(replayer, Call(sql, session, _LIMIT_MS, (), types), None)
+        session = _safe(replayer, Call(sql, session, _LIMIT_MS, (), types), None)
     except SkipError as error:
-        raise InputError(error.cause, error.fix) from error
-    return _planned_id(replayer, sql, types, call.settings)
+        raise InputError(
+            error.cause, "Remove its specimen, so that it is matched by its text."
+        ) from error
+    return _planned_id(replayer, sql, types, session)
+
+
+def _safe(replayer: Replayer, call: Call, author: str | None) -> Settings:
+    """The session in which to plan it. Raises SkipError if there is no safe one."""
+    call = for_planning(replayer, call, author)
+    check(replayer, [call], allow_volatile=False, runs=False)
+    return call.settings
 
 
 def _planned_id(replayer: Replayer, sql: str, types: Sequence[int], session: Settings) -> int:
@@ -46,7 +55,7 @@ def find_specimen(
     """SQL and the types of its parameters; None if no guess is right, or it is not safe to plan."""
     author, _ = roles.authors(replayer, [queryid]).get(queryid, (None, ""))
     try:
-        session = for_planning(replayer, Call(text, session, _LIMIT_MS), author).settings
+        session = _safe(replayer, Call(text, session, _LIMIT_MS), author)
     except SkipError:
         return None
     template, known = Template(text), dict[Guess, int | None]()
