@@ -75,7 +75,8 @@ def setting_trial(
     """A trial of the proposal's settings. `conn` comes from `presence.take_trial_post`."""
     # Read before the checks, so that no edit falls between them and the first switch.
     lines = system.file_lines(conn)
-    number = _open(target, state, proposal, reason, conn.driver.info.backend_pid)
+    pid = conn.value("SELECT pg_catalog.pg_backend_pid()")  # A proxy can tell the client another.
+    number = _open(target, state, proposal, reason, pid)
     try:
         yield Switch(conn, state, number, proposal, lines)
     finally:
