@@ -52,6 +52,8 @@ def adopt(tuning: Tuning, source: Tuning) -> None:
     tuning.finalist = source.finalist and scaled(source.finalist)
     tuning.pairs = [Pair(scale * control, scale * candidate) for control, candidate in source.pairs]
     tuning.speedup, tuning.interval = source.speedup, source.interval
+    tuning.envelope = source.envelope
+    tuning.slowest_ms = source.slowest_ms and scale * source.slowest_ms
     tuning.verdict, tuning.reasons = source.verdict, list(source.reasons)
     for warning in source.warnings:
         tuning.warn(warning)

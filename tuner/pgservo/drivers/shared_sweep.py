@@ -195,8 +195,7 @@ class SharedSweep(Sweep):
             assert tuning.finalist
             self._say(f"{tuning.name}: comparing its rows on this clone")
             with self._working_on(tuning):
-                self._proof(tuning).nominate([tuning.finalist])
-                tuning.verdict = tuning.verdict or "faster"
+                self._proof(tuning).confirm()
 
     def _adopt_untimed(self, tuning: Tuning) -> None:
         """Takes another worker's verdict on a query that this one had no time for."""

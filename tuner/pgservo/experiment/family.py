@@ -10,13 +10,17 @@ from dataclasses import replace
 
 from pgservo.decide.features import shape
 from pgservo.decide.spellings import spellings
+from pgservo.experiment.plan_cache import goes_generic
 from pgservo.experiment.subject import CONTROL, Case, Subject
 from pgservo.knobs import Settings
 from pgservo.pg.connection import ServerError
 
 
 def find_family(subject: Subject, known_calls: Mapping[int, int]) -> None:
-    """Fills in `subject.family`, and gives each case the types that the application uses most."""
+    """Fills in `subject.family`, and gives each case the types that the application uses most.
+
+    The cases of a prepared statement also get the kind of plan that the server would settle on.
+    """
     tried: dict[tuple[str, tuple[int, ...] | None], int | None] = {}
     for index, case in enumerate(subject.cases):
         used = [
@@ -33,6 +37,10 @@ def find_family(subject: Subject, known_calls: Mapping[int, int]) -> None:
                     subject.cases[index] = typed
         if subject.cases[index] is case and (own := subject.plan(CONTROL, case).queryid):
             subject.family.setdefault(own, (case, known_calls.get(own, 0)))
+    if subject.query.prepared and goes_generic(subject):
+        subject.cases[:] = [replace(case, mode="generic") for case in subject.cases]
+        for queryid, (case, calls) in subject.family.items():
+            subject.family[queryid] = replace(case, mode="generic"), calls
 
 
 def covered(subject: Subject, settings: Settings) -> dict[int, Case]:

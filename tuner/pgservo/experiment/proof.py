@@ -1,21 +1,30 @@
-"""The proof: fresh pairs of runs, each in the order that a coin chose."""
+"""The proof: fresh pairs of runs, each in the order that a coin chose, then probes for harm."""
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from statistics import median
 
-from pgservo.decide import guard, pairs
-from pgservo.experiment.admission import SkipError, safe_cause
-from pgservo.experiment.subject import CONTROL, Case, Subject
+from pgservo.decide import envelope, guard, pairs
+from pgservo.decide.features import shape
+from pgservo.experiment.admission import SkipError
+from pgservo.experiment.plan_cache import cache_mode
+from pgservo.experiment.prober import OutOfTimeError, Prober, describe_change, point
+from pgservo.experiment.probes import Probe
+from pgservo.experiment.subject import CONTROL, CUSTOM_PLANS, Case, Subject, for_planner
+from pgservo.experiment.ways import Ways, losing_values
 from pgservo.knobs import Settings, describe
 from pgservo.pg.connection import ServerError
 from pgservo.pg.replay import CutOffError
-from pgservo.records.tuning import Budget, Pair, Trial, Tuning
+from pgservo.records.tuning import Budget, Candidate, Pair, Trial, Tuning
 
 _HEAVY_PAIRS = 3
 _FAR_SLOWER = 10
 _GRACE_MS = 2000
 _DIGEST_SLOWDOWN = 3
+_WORTH_PROVING = 1.15
+_PREFER_CUSTOM_PLANS = 1.5
+_WHY_CUSTOM_PLANS = "Once it is prepared it gets a generic plan, which is slow for these values."
 
 
 class _LostError(Exception):
@@ -41,6 +50,7 @@ class Proof:
     def nominate(self, contenders: Sequence[Trial]) -> None:
         """Makes a finalist of the first contender that returns the control's rows, or concludes."""
         self.tuning.finalist = None
+        contenders = self._with_custom_plans(contenders)
         for trial in contenders:
             try:
                 self._check_rows(self.subject, trial.candidate.settings, self.subject.cases[0])
@@ -60,18 +70,132 @@ class Proof:
         """Concludes. `finalists` is how many are being proved in all. May raise SkipError."""
         tuning = self.tuning
         assert tuning.finalist
-        candidate = tuning.finalist.candidate
         try:
-            self._win_pairs(candidate.settings, finalists)
-            self._win_overall(candidate.settings)
+            self._win_pairs(tuning.finalist.candidate.settings, finalists)
+            self._probe()
         except _LostError as lost:
             tuning.conclude("no_gain", str(lost))
         else:
-            tuning.conclude("faster", *candidate.reasons)
+            tuning.conclude("faster", *tuning.finalist.candidate.reasons)
         finally:
             if tuning.pairs:
                 tuning.speedup = pairs.speedup(tuning.pairs)
                 tuning.interval = pairs.interval(tuning.pairs)
+
+    def confirm(self) -> None:
+        """Compares rows and probes again for a proof from another server. May raise SkipError.
+
+        It goes on after the budget has ended, as the proof is of no use here without it.
+        """
+        tuning, self.may_go_on = self.tuning, lambda: True
+        assert tuning.finalist
+        # Whether custom plans have to be forced is decided anew, unless the pairs were run so.
+        if self.subject.cases[0].mode != "generic":
+            candidate = tuning.finalist.candidate
+            candidate = replace(candidate, settings=for_planner(candidate.settings))
+            tuning.finalist = replace(tuning.finalist, candidate=candidate)
+        try:
+            self._check_rows(
+                self.subject, tuning.finalist.candidate.settings, self.subject.cases[0]
+            )
+            self._probe()
+        except _LostError as lost:
+            tuning.conclude("no_gain", str(lost))
+        else:
+            tuning.conclude("faster", *tuning.finalist.candidate.reasons)
+
+    def _with_custom_plans(self, contenders: Sequence[Trial]) -> Sequence[Trial]:
+        """Adds the ways out of a generic plan. They go first, as only they tell values apart."""
+        subject, baseline_ms = self.subject, self.tuning.baseline_ms
+        if subject.cases[0].mode != "generic" or not baseline_ms or cache_mode(subject) != "auto":
+            return contenders
+        alone = Trial(Candidate({}, {}, "custom plans"), "", 0)
+        added, best_ms = [], baseline_ms
+        for trial in (_forcing_custom_plans(each) for each in (alone, *contenders[:1])):
+            settings = trial.candidate.settings
+            try:
+                runs = [subject.time(settings, limit_ms=baseline_ms + _GRACE_MS) for _ in range(2)]
+            except (CutOffError, ServerError):
+                continue
+            if (ms := min(run.ms for run in runs)) * _WORTH_PROVING < best_ms:
+                added.append(replace(trial, ms=ms, shape=shape(subject.plan(settings)), plan=None))
+                best_ms = ms
+        head_start = [(trial.ms or 0, trial) for trial in added]
+        head_start += [(_PREFER_CUSTOM_PLANS * (trial.ms or 0), trial) for trial in contenders]
+        return [trial for _, trial in sorted(head_start, key=lambda entry: entry[0])]
+
+    def _probe(self) -> None:
+        tuning = self.tuning
+        assert tuning.finalist
+        settings = tuning.finalist.candidate.settings
+        proved = Pair(*map(median, zip(*tuning.pairs, strict=True)))
+
+        def different(probe: Probe, difference: str) -> None:
+            self._different_rows(settings, f"{difference} for {probe.description}", probe.subject)
+
+        prober = Prober(self.subject, proved.control_ms, self.budget, self.may_go_on, different)
+        if self._has_rules:
+            self._draw_envelope(Ways(prober, settings, self.siblings), proved)
+            return
+        self._win_overall(settings)
+        losers = {probe.description: pair for probe, pair in losing_values(prober, settings)}
+        for description, pair in losers.items():
+            tuning.warn(f"Do not use these settings for {description}: {describe_change(pair)}.")
+
+    def _draw_envelope(self, ways: Ways, proved: Pair) -> None:
+        tuning, settings = self.tuning, ways.settings
+        assert tuning.finalist
+        try:
+            failed = ways.find(proved if len(self._typical()) == 1 else None)
+        except OutOfTimeError:
+            raise _out_of_time(settings) from None
+        if failed and failed.obstacle and failed.obstacle.pair:
+            raise _LostError(
+                f"{describe(settings)} is faster here, but loses too much on "
+                f"{failed.obstacle.probe.description}: {describe_change(failed.obstacle.pair)}. "
+                "The planner cannot tell those from the values that gain."
+            )
+        if failed:
+            raise _LostError(f"{describe(settings)} was not faster when it was timed again.")
+        inside = ways.inside()
+        if any(result.pair is None for result in inside):
+            self._require_same_rows_by_design(settings)
+        if ways.settings != settings:
+            tuning.finalist = _forcing_custom_plans(tuning.finalist)
+        tuning.envelope = ways.envelope()
+        tuning.slowest_ms = max(
+            proved.candidate_ms, *(r.pair.candidate_ms for r in inside if r.pair)
+        )
+        if avoided := dict.fromkeys(result.probe.description for result in ways.avoided()):
+            tuning.warn(f"The rule stays off where it would be slower: {'; '.join(avoided)}.")
+        tolerated = [(r.pair, r.probe.description) for r in inside if r.pair and r.loses]
+        if tolerated:
+            pair, description = max(tolerated, key=lambda t: t[0].candidate_ms - t[0].control_ms)
+            tuning.warn(
+                f"The planner cannot tell it from {description}, which lose far less than it "
+                f"gains: {describe_change(pair)}."
+            )
+
+    def _require_same_rows_by_design(self, settings: Settings) -> None:
+        """For when the rule would act on a value whose rows could not be compared."""
+        servo = self.subject.explained(for_planner(settings))[0]["Servo"]
+        cause = servo.get("Rows Depend On")
+        limits = (rows for name, rows in servo["Estimates"].items() if name.startswith("LIMIT"))
+        if cause == "LIMIT" and not any(limits):
+            return  # OFFSET 0, which drops no row.
+        if cause and not self.allow_different_rows:
+            raise SkipError(
+                f"Its rows can depend on the plan ({cause}), and some values that look like the "
+                "proved ones ran too long for their rows to be compared.",
+                "Add --allow-different-rows if either result is right.",
+            )
+
+    @property
+    def _has_rules(self) -> bool:
+        """A library from release 0.2 gives no estimates, and so can be given no new rule."""
+        subject = self.subject
+        servo = subject.explained(CONTROL)[0].get("Servo", {})
+        return subject.as_rule and subject.server.has_rules and "Estimates" in servo
 
     def _win_pairs(self, settings: Settings, finalists: int) -> None:
         cases = self._typical()
@@ -100,13 +224,17 @@ class Proof:
             raise _LostError(f"{describe(settings)} is faster here, but loses more on {losers}.")
 
     def _typical(self) -> list[Case]:
-        return [case for case in self.subject.cases if not case.heavy] or self.subject.cases
+        """The calls that the pairs are drawn from. An envelope deals with any unlike these."""
+        subject, finalist = self.subject, self.tuning.finalist
+        cases = [case for case in subject.cases if not case.heavy] or subject.cases
+        if not (self._has_rules and finalist):
+            return cases
+        seen = {case: point(subject, finalist.candidate.settings, case) for case in cases}
+        return [case for case in cases if envelope.alike(seen[cases[0]], seen[case])]
 
     def _pair(self, subject: Subject, settings: Settings, case: Case) -> Pair:
         if not self.may_go_on():
-            raise SkipError(
-                f"Time ran out while proving {describe(settings)}.", "Give a larger --budget."
-            )
+            raise _out_of_time(settings)
         self._check_rows(subject, settings, case)
         limit_ms = self._limit(subject, case)
 
@@ -133,8 +261,10 @@ class Proof:
             difference = subject.difference(settings, case, limit_ms)
         except (CutOffError, ServerError) as error:
             raise _lost(subject, settings, error) from error
-        if difference is None:
-            return
+        if difference is not None:
+            self._different_rows(settings, difference, subject)
+
+    def _different_rows(self, settings: Settings, difference: str, subject: Subject) -> None:
         finding = (
             f"With {describe(settings)}, {subject.query.name} returns {difference}. "
             "Sums of floats, and LIMIT without a full ORDER BY, depend on the plan."
@@ -152,11 +282,23 @@ class Proof:
 
     def _guard(self, subject: Subject, settings: Settings, case: Case) -> None:
         baseline = subject.situation(subject.plan(CONTROL, case), self.budget)
-        if objection := guard.objection(baseline, settings, subject.plan(settings, case)):
+        plan = subject.plan(settings, case)
+        if objection := guard.objection(baseline, for_planner(settings), plan):
             raise SkipError(f"With other values, {describe(settings)} {objection}.")
+
+
+def _forcing_custom_plans(trial: Trial) -> Trial:
+    candidate = trial.candidate
+    why = {**candidate.why, **dict.fromkeys(CUSTOM_PLANS, _WHY_CUSTOM_PLANS)}
+    settings = {**candidate.settings, **CUSTOM_PLANS}
+    return replace(trial, candidate=replace(candidate, settings=settings, why=why))
+
+
+def _out_of_time(settings: Settings) -> SkipError:
+    return SkipError(f"Time ran out while proving {describe(settings)}.", "Give a larger --budget.")
 
 
 def _lost(subject: Subject, settings: Settings, error: CutOffError | ServerError) -> _LostError:
     slow = isinstance(error, CutOffError)
-    what = "ran far slower" if slow else f"failed: {safe_cause(error, subject.query)}"
+    what = "ran far slower" if slow else f"failed: {error.cause}"
     return _LostError(f"With {describe(settings)}, {subject.query.name} once {what}.")

@@ -1,13 +1,14 @@
 """A query bound to a server: it can be planned, timed and compared under any settings."""
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pgservo.decide.guard import Situation
 from pgservo.knobs import Settings, catalog
 from pgservo.pg.capabilities import read_settings
-from pgservo.pg.replay import Call, Replayer, Run
+from pgservo.pg.replay import Call, Mode, Replayer, Run
 from pgservo.readers.plans import plan_from_explain
 from pgservo.records.plan import Plan
 from pgservo.records.server import Server
@@ -15,6 +16,12 @@ from pgservo.records.tuning import Budget
 from pgservo.records.workload import Query
 
 CONTROL: Settings = {}
+CUSTOM_PLANS: Settings = {"plan_cache_mode": "force_custom_plan"}
+
+
+def for_planner(settings: Settings) -> Settings:
+    """The settings that shape a plan, without the one that chooses between two."""
+    return {name: value for name, value in settings.items() if name not in CUSTOM_PLANS}
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,10 @@ class Case:
     types: tuple[int, ...] | None = None
     calls: int = 1
     heavy: bool = False
+    mode: Mode = "custom"
+    """How the application runs it when there is no rule."""
+    first_rows: int = 0
+    """Of a cursor that is closed after so many rows."""
 
 
 @dataclass
@@ -47,31 +58,59 @@ class Subject:
     """Candidates run through the extension's rule machinery rather than by SET."""
     family: dict[int, tuple[Case, int]] = field(default_factory=dict)
     """The query's ids, each with a call that has it and the calls that it is known to get."""
+    _execute_only: frozenset[str] = frozenset()
+    _explained: dict[object, Any] = field(default_factory=dict)
     _plans: dict[object, Plan] = field(default_factory=dict)
     _differences: dict[object, str | None] = field(default_factory=dict)
 
     def call(self, settings: Settings, case: Case | None = None, limit_ms: float = 0) -> Call:
         case = case or self.cases[0]
+        mode = case.mode
+        if mode == "generic" and CUSTOM_PLANS.items() <= settings.items():
+            mode = "custom"
+        settings = for_planner(settings)
         if self.as_rule:
             # The extension would take a default that we SET for the client's own choice.
             arm = {name: value for name, value in self.defaults.items() if name not in settings}
-            ours = {"pgservo.rehearsal": json.dumps({"settings": dict(settings)})}
+            rule = {"settings": {n: v for n, v in settings.items() if n not in self._execute_only}}
+            if late := {n: v for n, v in settings.items() if n in self._execute_only}:
+                rule["execute_settings"] = late
+            ours = {"pgservo.rehearsal": json.dumps(rule)}
         else:
             arm, ours = {**self.defaults, **settings}, {}
         if self.server.preloaded:
             ours["pgservo.enabled"] = "off"
         everything = {**arm, **self.session, **ours}
-        return Call(case.sql, everything, limit_ms or self.limit_ms, case.values, case.types)
+        limit_ms = limit_ms or self.limit_ms
+        return Call(case.sql, everything, limit_ms, case.values, case.types, mode, case.first_rows)
+
+    def with_rules(self, case: Case, overridden: Iterable[str] = ()) -> Call:
+        """The call as the application makes it. A rule is to set the `overridden` settings."""
+        defaults = {name: value for name, value in self.defaults.items() if name not in overridden}
+        return replace(self.call(CONTROL, case), settings={**defaults, **self.session})
+
+    def executing(self, names: Iterable[str]) -> "Subject":
+        """The same query, where these settings take effect only after planning."""
+        return replace(
+            self, _execute_only=frozenset(names), _explained={}, _plans={}, _differences={}
+        )
 
     def explain(self, settings: Settings, case: Case | None = None) -> Any:
         """EXPLAIN's own output, with the statement's id. It does not run the statement."""
         return self.replayer.explain(self.call(settings, case), self._options("VERBOSE"))
 
+    def explained(self, settings: Settings, case: Case | None = None) -> Any:
+        """As `explain`, remembered."""
+        key = (frozenset(settings.items()), case or self.cases[0])
+        if key not in self._explained:
+            self._explained[key] = self.explain(settings, case)
+        return self._explained[key]
+
     def plan(self, settings: Settings, case: Case | None = None) -> Plan:
         """The plan that these settings give, remembered. It does not run the statement."""
         key = (frozenset(settings.items()), case or self.cases[0])
         if key not in self._plans:
-            self._plans[key] = plan_from_explain(self.explain(settings, case))
+            self._plans[key] = plan_from_explain(self.explained(settings, case))
         return self._plans[key]
 
     def observe(self, settings: Settings) -> Plan:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from pgservo.records.plan import Plan
+from pgservo.records.rule import Envelope
 from pgservo.units import MB
 
 Verdict = Literal["faster", "no_gain", "skipped", "failed"]
@@ -80,6 +81,10 @@ class Tuning:
     verdict: Verdict | None = None
     reasons: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    envelope: Envelope | None = None
+    """Where the proof holds. None without the extension, and in what release 0.2 stored."""
+    slowest_ms: float | None = None
+    """The finalist's slowest time among the values inside the envelope."""
 
     def conclude(self, verdict: Verdict, *reasons: str) -> None:
         self.verdict = verdict

@@ -1,0 +1,41 @@
+"""What a newly proved rule does to the rules that its query id already has."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pgservo.decide.envelope import Point, holds
+from pgservo.records.rule import Region, Rule, RuleState
+
+
+@dataclass(frozen=True)
+class Succession:
+    superseded: tuple[Rule, ...] = ()
+    """Those proved for the same values, or for all values. The new rule takes the first's place."""
+    narrowed: tuple[tuple[Rule, Rule], ...] = ()
+    """Before and after, for those proved for other values that had grown over these."""
+
+
+def succession(rule: Rule, proved: Sequence[Point], stored: Sequence[Rule]) -> Succession:
+    """`proved` is how the new rule's own call looks, for each way of planning it."""
+    # An older rule has other settings, and so its own cost ratio.
+    points = [replace(point, cost_ratio=None) for point in proved]
+
+    def in_the_way(region: Region) -> bool:
+        return any(holds([region], point) for point in points)
+
+    superseded, narrowed = [], []
+    for old in stored:
+        if old.state is RuleState.PINNED or not old.same_relations(rule):
+            continue
+        if not old.envelope or in_the_way(old.envelope[0]):
+            superseded.append(old)
+        elif old.in_force:
+            # Either may force custom plans for both.
+            shared = all("plan_cache_mode" in each.settings for each in (old, rule))
+            left = [
+                r for r in old.envelope if not in_the_way(r) or (shared and r.plan == "generic")
+            ]
+            if len(left) < len(old.envelope):
+                narrowed.append((old, replace(old, envelope=tuple(left))))
+    superseded.sort(key=lambda old: (not old.in_force, old.number))
+    return Succession(tuple(superseded), tuple(narrowed))

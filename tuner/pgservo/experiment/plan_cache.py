@@ -1,0 +1,39 @@
+"""Predicts the plan cache's choice for a prepared statement, as `choose_custom_plan` makes it."""
+
+from dataclasses import replace
+
+from pgservo.experiment.subject import CONTROL, Subject
+from pgservo.pg.capabilities import read_settings
+from pgservo.pg.connection import ServerError
+
+_OPERATORS_TO_PLAN_A_RELATION = 1000
+
+
+def cache_mode(subject: Subject) -> str:
+    """The application's plan_cache_mode."""
+    return _setting(subject, "plan_cache_mode")
+
+
+def goes_generic(subject: Subject) -> bool:
+    """Whether these calls, prepared by a driver, would get a generic plan if there were no rule."""
+    cases = [replace(case, mode="custom") for case in subject.cases]
+    if not cases[0].values:
+        return False
+    if (mode := cache_mode(subject)) != "auto":
+        return mode == "force_generic_plan"
+    try:
+        generic = subject.plan(CONTROL, replace(cases[0], mode="generic")).root
+    except ServerError:
+        return False
+    weights = [max(case.calls, 1) for case in cases]
+    costs = [subject.plan(CONTROL, case).root.cost or 0 for case in cases]
+    mean = sum(w * cost for w, cost in zip(weights, costs, strict=True)) / sum(weights)
+    # The server counts the range table, which has an entry for each scan and for most joins.
+    relations = 2 * sum(not node.children for node in generic.walk()) - 1
+    operator = float(_setting(subject, "cpu_operator_cost"))
+    return (generic.cost or 0) < mean + _OPERATORS_TO_PLAN_A_RELATION * operator * (relations + 1)
+
+
+def _setting(subject: Subject, name: str) -> str:
+    call = replace(subject.call(CONTROL), mode="custom")
+    return subject.replayer.ask(call, lambda conn: read_settings(conn, [name]))[name].shown

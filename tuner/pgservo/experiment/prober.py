@@ -1,0 +1,176 @@
+"""Plans and times one probe under a candidate, at the least cost that still shows a loss."""
+
+import hashlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from pgservo.decide import guard, losses
+from pgservo.decide.envelope import Point
+from pgservo.experiment.probes import Probe
+from pgservo.experiment.subject import CONTROL, Case, Subject, for_planner
+from pgservo.knobs import Settings, catalog
+from pgservo.pg.connection import ServerError
+from pgservo.pg.replay import CutOffError
+from pgservo.records.tuning import Budget, Pair
+from pgservo.units import describe_duration
+
+SAME_PLAN = Pair(0, 0)
+"""The times of a probe that needed no run."""
+
+_GRACE_MS = 60
+_HEAVY, _HEAVY_GRACE_MS = 3, 200
+_CLEAR_GAIN = 3
+_CLEAR_LOSS = 1.5
+_NOT_OF_THE_PLAN = ("Startup Cost", "Total Cost", "Disabled", "Servo")
+
+
+class OutOfTimeError(Exception):
+    pass
+
+
+def point(subject: Subject, settings: Settings, case: Case) -> Point:
+    """How the extension sees this call when it considers a rule with these settings."""
+    servo = subject.explained(for_planner(settings), case)[0]["Servo"]
+    # A rule that forces custom plans leaves the generic plan as it is.
+    forcing = case.mode == "generic" and settings != for_planner(settings)
+    ratio = None if forcing else servo.get("Cost Ratio")
+    return Point(case.mode, servo["Estimates"], ratio)
+
+
+def describe_change(pair: Pair) -> str:
+    before = describe_duration(pair.control_ms / 1000)
+    if pair.candidate_ms == math.inf:
+        return f"a call of {before} became so slow that it was stopped"
+    return f"a call of {before} took {describe_duration(pair.candidate_ms / 1000)}"
+
+
+@dataclass
+class Prober:
+    subject: Subject
+    baseline_ms: float
+    budget: Budget
+    may_go_on: Callable[[], bool] = lambda: True
+    on_different_rows: Callable[[Probe, str], None] | None = None
+    """None compares no rows."""
+    spent_ms: float = 0
+    _measured: dict[object, Pair | None] = field(default_factory=dict)
+
+    def can_plan(self, probe: Probe, settings: Settings) -> bool:
+        """False if its values do not suit the statement, or if they give it another id."""
+        self._check_time()
+        try:
+            plan = probe.subject.plan(for_planner(settings), probe.case)
+        except (ServerError, CutOffError):
+            return False
+        ids = self.subject.family
+        return probe.seen or not ids or plan.queryid is None or plan.queryid in ids
+
+    def remember(self, probe: Probe, settings: Settings, pair: Pair) -> None:
+        self._measured[self._key(probe, settings)] = pair
+
+    def measure(self, probe: Probe, settings: Settings, tolerated_ms: float = 0) -> Pair | None:
+        """Both arms' times, or None if it is too heavy or fails with no rule too.
+
+        The candidate is cut off once it has lost more than `tolerated_ms`. The control of a call
+        that the application is not known to make is cut off once the gain is clear.
+        """
+        self._check_time()
+        try:
+            key = self._key(probe, settings)
+            if self._same_plan(probe, settings):
+                return SAME_PLAN
+            if key not in self._measured:
+                self._measured[key] = self._measure(probe, settings, tolerated_ms)
+        except (ServerError, CutOffError):
+            return None
+        return self._measured[key]
+
+    def _measure(self, probe: Probe, settings: Settings, tolerated_ms: float) -> Pair | None:
+        subject, case = probe.subject, probe.case
+        baseline = replace(self._situation, plan=subject.plan(CONTROL, case))
+        if guard.objection(baseline, for_planner(settings), subject.plan(settings, case)):
+            return Pair(self.baseline_ms, math.inf)
+        heavy_ms = min(_HEAVY * self.baseline_ms + _HEAVY_GRACE_MS, subject.limit_ms)
+        longest_ms = subject.limit_ms if probe.seen else heavy_ms
+        pairs: list[Pair] = []
+        limit_ms = heavy_ms
+        while not (pairs and losses.settled(pairs)):
+            self._check_time()
+            # The candidate goes first, so that a cold cache never flatters it.
+            try:
+                candidate_ms = self._time(probe, settings, limit_ms)
+            except ServerError:
+                candidate_ms = math.inf
+            enough_ms = math.inf if probe.seen else _CLEAR_GAIN * candidate_ms + _GRACE_MS
+            control_limit_ms = min(enough_ms, longest_ms)
+            control_ms = self._time(probe, CONTROL, control_limit_ms)
+            if control_ms == candidate_ms == math.inf:
+                return None
+            pairs.append(Pair(min(control_ms, control_limit_ms), candidate_ms))
+            limit_ms = _CLEAR_LOSS * losses.quickest(pairs).control_ms + tolerated_ms + _GRACE_MS
+            limit_ms = min(limit_ms, 2 * longest_ms)
+        best = losses.quickest(pairs)
+        if self.on_different_rows and best.candidate_ms < math.inf and not case.first_rows:
+            self._compare(probe, settings, best, longest_ms)
+        return best
+
+    def _compare(self, probe: Probe, settings: Settings, best: Pair, longest_ms: float) -> None:
+        assert self.on_different_rows
+        limit_ms = max(longest_ms, _HEAVY * max(best))
+        try:
+            difference = probe.subject.difference(settings, probe.case, limit_ms)
+        except CutOffError:
+            self.spent_ms += limit_ms
+            self._measured[self._key(probe, settings)] = None
+            raise
+        self.spent_ms += best.candidate_ms + max(best.control_ms, self.baseline_ms)
+        if difference:
+            self.on_different_rows(probe, difference)
+
+    def _time(self, probe: Probe, settings: Settings, limit_ms: float) -> float:
+        try:
+            ms = probe.subject.time(settings, probe.case, limit_ms).ms
+        except CutOffError:
+            ms = math.inf
+        self.spent_ms += min(ms, limit_ms)
+        return ms
+
+    def _same_plan(self, probe: Probe, settings: Settings) -> bool:
+        stages = {catalog()[n].stage if n in catalog() else None for n in for_planner(settings)}
+        control, candidate = self._outlines(probe, settings)
+        return stages <= {"plan"} and settings == for_planner(settings) and control == candidate
+
+    def _key(self, probe: Probe, settings: Settings) -> object:
+        """A cursor that is read to its end takes as long as the query, if their plans agree."""
+        case = probe.case
+        call = (case.sql, case.values, case.first_rows, case.mode == "generic")
+        plans = self._outlines(probe, settings)
+        return probe.subject.query.name, call, frozenset(settings.items()), plans
+
+    def _outlines(self, probe: Probe, settings: Settings) -> tuple[str, ...]:
+        case = replace(probe.case, first_rows=0)
+        return tuple(_outline(probe.subject.explained(arm, case)[0]) for arm in (CONTROL, settings))
+
+    @cached_property
+    def _situation(self) -> guard.Situation:
+        return self.subject.situation(self.subject.plan(CONTROL), self.budget)
+
+    def _check_time(self) -> None:
+        if not self.may_go_on():
+            raise OutOfTimeError
+
+
+def _outline(explained: Any) -> str:
+    """A fingerprint of all that a plan does, down to its conditions."""
+    outline, waiting = [explained.get("JIT", {}).get("Options")], [explained["Plan"]]
+    while waiting:
+        node = dict(waiting.pop())
+        waiting += (children := node.pop("Plans", []))
+        outline += [
+            len(children),
+            [item for item in node.items() if item[0] not in _NOT_OF_THE_PLAN],
+        ]
+    return hashlib.sha256(repr(outline).encode()).hexdigest()

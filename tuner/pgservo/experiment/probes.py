@@ -1,0 +1,78 @@
+"""Other calls of a query: its samples, queries with the same id, and values from pg_stats.
+
+The values live only in this process. What is kept or shown is a probe's description.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+from pgservo.decide.variations import variations
+from pgservo.experiment.subject import CONTROL, Case, Subject
+from pgservo.pg import statistics
+from pgservo.pg.connection import ServerError
+from pgservo.pg.replay import Mode
+from pgservo.readers.sql.comparisons import comparisons, with_values
+from pgservo.records.comparison import Column, Relation, Statistics
+
+_MOST_VARIATIONS = 48
+
+
+@dataclass(frozen=True)
+class Probe:
+    subject: Subject = field(compare=False, repr=False)
+    case: Case
+    description: str
+    calls: int | None = None
+    """None if nobody has counted them."""
+    seen: bool = False
+    """The application is known to make this call."""
+
+    def run_as(self, mode: Mode, first_rows: int = 0) -> "Probe":
+        return replace(self, case=replace(self.case, mode=mode, first_rows=first_rows))
+
+
+def samples(subject: Subject, description: str = "some of its samples") -> list[Probe]:
+    counted = bool(subject.query.samples) or subject.query.calls is not None
+    return [
+        Probe(subject, case, description, max(case.calls, 1) if counted else None, seen=True)
+        for case in subject.cases
+    ]
+
+
+def sibling_calls(siblings: Sequence[Subject]) -> list[Probe]:
+    return [p for each in siblings for p in samples(each, f"the values of {each.query.name}")]
+
+
+def other_values(subject: Subject) -> list[Probe]:
+    """The most typical call with one comparison changed. Each kind of value has an early turn."""
+    case = replace(subject.cases[0], calls=1, heavy=False)
+    call = subject.call(CONTROL)
+
+    @cache
+    def lookup(schema: str | None, name: str) -> Relation | None:
+        with suppress(ServerError):
+            return subject.replayer.ask(call, lambda conn: statistics.relation(conn, schema, name))
+        return None
+
+    @cache
+    def read(column: Column) -> Statistics:
+        with suppress(ServerError):
+            return subject.replayer.ask(call, lambda conn: statistics.statistics(conn, column))
+        return Statistics()
+
+    sent = {(each.sql, each.values) for each in subject.cases}
+    ranked = []
+    for comparison in comparisons(case.sql, case.values, lookup)[:_MOST_VARIATIONS]:
+        known = read(comparison.column) if comparison.column else Statistics()
+        turns: Counter[str] = Counter()
+        for each in variations(comparison, known):
+            sql, values = with_values(case.sql, case.values, comparison, each.values)
+            if (sql, values) not in sent:
+                probe = Probe(subject, replace(case, sql=sql, values=values), each.description)
+                turns[each.description] += 1
+                ranked.append((turns[each.description], len(turns), probe))
+    ranked.sort(key=lambda entry: entry[:2])
+    return [probe for *_, probe in ranked[:_MOST_VARIATIONS]]

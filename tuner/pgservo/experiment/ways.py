@@ -1,0 +1,166 @@
+"""Tries a proved candidate in each way of running a statement: custom, generic, as a cursor."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from pgservo.decide import envelope, losses
+from pgservo.experiment.plan_cache import cache_mode, goes_generic
+from pgservo.experiment.prober import OutOfTimeError, Prober, point
+from pgservo.experiment.probes import Probe, other_values, samples, sibling_calls
+from pgservo.experiment.regions import Regions, Result
+from pgservo.experiment.subject import CUSTOM_PLANS, Subject, for_planner
+from pgservo.knobs import Settings
+from pgservo.pg.connection import ServerError
+from pgservo.pg.replay import Mode
+from pgservo.records.rule import Envelope
+from pgservo.records.tuning import Pair
+
+_BASELINES = 12
+_QUICK_BASELINES, _QUICK_MS = 30, 2000
+_MOST_WITHOUT_RULES = 12
+
+
+def allowance_ms(baseline_ms: float) -> float:
+    """The time that the probes' statements may take. Quick ones need more repeats against noise."""
+    return _BASELINES * baseline_ms + min(_QUICK_BASELINES * baseline_ms, _QUICK_MS)
+
+
+def losing_values(prober: Prober, settings: Settings) -> list[tuple[Probe, Pair]]:
+    """For a server with no rules, where the settings act wherever the application sets them."""
+    found = []
+    with suppress(OutOfTimeError):
+        probes = (p for p in other_values(prober.subject) if prober.can_plan(p, settings))
+        for _, probe in zip(range(_MOST_WITHOUT_RULES), probes, strict=False):
+            if prober.spent_ms >= allowance_ms(prober.baseline_ms):
+                break
+            if (pair := prober.measure(probe, settings)) and losses.loses(pair):
+                found.append((probe, pair))
+    return found
+
+
+@dataclass
+class Ways:
+    """After `find`, `settings` may also force custom plans."""
+
+    prober: Prober
+    settings: Settings
+    siblings: Sequence[Subject] = ()
+    held: list[Regions] = field(default_factory=list)
+    """The first region of the first is the proved call's own."""
+
+    def __post_init__(self) -> None:
+        self._subject = self.prober.subject
+        self._own, *self._samples = samples(self._subject)
+        self._others = [*self._samples, *sibling_calls(self.siblings), *other_values(self._subject)]
+        self._allowance_ms = allowance_ms(self.prober.baseline_ms)
+
+    def find(self, proved: Pair | None) -> Regions | None:
+        """Returns the way that failed, if the application's own did. May raise OutOfTimeError.
+
+        `proved` is the most typical call's times, if they are known.
+        """
+        if proved:
+            self.prober.remember(self._own, self.settings, proved)
+        if self._own.case.mode == "generic":
+            return self._from_generic()
+        custom = self._way("custom")
+        if not custom.hold(self._own):
+            return custom
+        self.held.append(custom)
+        custom.hold_also(self._samples)
+        with suppress(OutOfTimeError):
+            self._add_cursor()
+            custom.grow()
+            self._add_generic(custom)
+        return None
+
+    def envelope(self) -> Envelope:
+        return tuple(region for way in self.held for region in way.envelope())
+
+    def inside(self) -> list[Result]:
+        return [result for way in self.held for result in way.inside()]
+
+    def avoided(self) -> list[Result]:
+        """The probes that lost, and that the envelope leaves out."""
+        inside = self.inside()
+        return [r for way in self.held for r in way.results.values() if r.loses and r not in inside]
+
+    def _from_generic(self) -> Regions | None:
+        """For an application whose prepared statement has a generic plan today."""
+        failed = None
+        if self.settings == for_planner(self.settings):
+            generic = self._way("generic")
+            if generic.hold(self._own):
+                self.held.append(generic)
+                return None
+            if cache_mode(self._subject) != "auto":
+                return generic
+            failed = generic
+        custom = self._way("custom")
+        custom.allowance_ms += self.prober.spent_ms
+        if for_planner(self.settings):
+            if not custom.hold(self._own.run_as("custom")):
+                return failed or custom
+            custom.hold_also(probe.run_as("custom") for probe in self._samples)
+            custom.grow()
+        forcing = self._forcing_custom_plans(custom.envelope())
+        if not (forcing.measure(self._own).gains and forcing.hold(self._own)):
+            return failed or forcing
+        self.held, self.settings = [custom, forcing], forcing.settings
+        return None
+
+    def _add_cursor(self) -> None:
+        """A cursor has the same query id. Its client may read every row, or only the first."""
+        if self.prober.spent_ms >= self._allowance_ms:
+            return
+        cursor, whole = self._way("cursor"), self._own.run_as("cursor")
+        if not (self.prober.can_plan(whole, self.settings) and cursor.measure(whole).gains):
+            return
+        first = Probe(self._subject, self._own.run_as("cursor", first_rows=1).case, "its first row")
+        pair = self.prober.measure(first, self.settings)
+        if pair and not losses.loses(pair) and cursor.hold(whole):
+            self.held.append(cursor)
+
+    def _add_generic(self, custom: Regions) -> None:
+        """Keeps the gain for a driver that prepares the statement, if that would lose it."""
+        own, wanted = self._own.run_as("generic"), custom.measure(self._own).pair
+        if not (wanted and goes_generic(self._subject)):
+            return
+        generic = self._way("generic")
+        with suppress(ServerError):
+            found = generic.measure(own).pair
+            if not (found and losses.loses(Pair(wanted.candidate_ms, found.control_ms))):
+                return
+            held = losses.gains(found) and generic.hold(own)
+            as_quick = not losses.loses(Pair(wanted.candidate_ms, found.candidate_ms))
+            if not (held and as_quick) or any(r.loses for r in generic.results.values()):
+                forcing = self._forcing_custom_plans(custom.envelope())
+                if cache_mode(self._subject) == "auto" and forcing.hold(own):
+                    generic, held, self.settings = forcing, True, forcing.settings
+            if held:
+                self.held.append(generic)
+
+    def _way(self, mode: Mode) -> Regions:
+        others = [probe.run_as(mode) for probe in self._others]
+        return Regions(self.prober, for_planner(self.settings), others, self._allowance(mode))
+
+    def _allowance(self, mode: Mode) -> float:
+        """Every value looks alike to a generic plan, so its probes must not be starved."""
+        fresh = self.prober.spent_ms + self._allowance_ms / 2 if mode == "generic" else 0
+        return max(self._allowance_ms, fresh)
+
+    def _forcing_custom_plans(self, custom: Envelope) -> Regions:
+        """Each value then gets a custom plan: the rule's inside `custom`, and stock outside it."""
+        way = self._way("generic")
+        way.settings = settings = {**self.settings, **CUSTOM_PLANS}
+
+        def arm(probe: Probe) -> Settings:
+            planned = probe.run_as("custom")
+            if not (custom and self.prober.can_plan(planned, settings)):
+                return CUSTOM_PLANS
+            inside = envelope.holds(custom, point(probe.subject, settings, planned.case))
+            return settings if inside else CUSTOM_PLANS
+
+        way.arm = arm
+        return way
