@@ -49,14 +49,15 @@ def test_an_existing_rule_is_off_while_measuring_and_a_pinned_one_stays(extensio
     assert db.value("SELECT state::text FROM pgservo.rules") == "pinned"
 
 
-def test_a_rule_is_not_kept_if_another_query_with_its_id_loses_more(extension_db, sweep):
+def test_a_rule_leaves_alone_another_query_with_its_id_that_would_lose(extension_db, sweep):
     # For one outer row a nested loop reads the inner side once; a merge join has to sort it.
     few = misjudged(1, inner_rows=200_000)
     sql = f"-- name: many\n{misjudged(200)};\n-- name: few\n{few};"
     found = sweep(extension_db, f"SET enable_hashjoin = off; {sql}", "--apply", "--yes")
     assert found["many"]["queryid"] == found["few"]["queryid"]
-    assert found["many"]["verdict"] == "no_gain"
-    assert extension_db.sql("SELECT FROM pgservo.rules WHERE settings ? 'enable_nestloop'") == []
+    conn = extension_db.connect(options="-c enable_hashjoin=off")
+    assert "Nested Loop" not in str(conn.execute(f"EXPLAIN {misjudged(200)}").fetchall())
+    assert "Nested Loop" in str(conn.execute(f"EXPLAIN {few}").fetchall())
 
 
 def test_apply_is_refused_before_the_sweep(extension_db, cli):
@@ -130,10 +131,3 @@ def test_a_change_that_was_cut_short_is_settled_from_the_server(changing):
     assert {change.status for change in journal.latest(state, 9)} == {"intended"}
     changes.reconcile()
     assert [change.status for change in journal.latest(state, 9)] == ["done", "failed"]
-
-
-def test_a_publication_of_all_tables_gets_a_warning(changing):
-    conn, _, _ = changing
-    assert rules.publication_warning(conn) is None
-    conn.rows("CREATE PUBLICATION everything FOR ALL TABLES")
-    assert "everything" in rules.publication_warning(conn)

@@ -10,6 +10,7 @@ import typer
 from pgservo.changes.rules import RuleChanges
 from pgservo.cli import output, sweep_report
 from pgservo.drivers.apply import Installation, install, installations
+from pgservo.drivers.in_force import Harm, judge_rules
 from pgservo.drivers.report.swept import remember_workload
 from pgservo.drivers.sweep import Sweep, SweepOptions
 from pgservo.drivers.transfer import remember_statement
@@ -17,12 +18,14 @@ from pgservo.errors import Error, NoConnectionError, UnsafeError
 from pgservo.knobs import describe
 from pgservo.pg import rules
 from pgservo.pg.capabilities import inspect
-from pgservo.pg.connection import Connection, Target, connect
+from pgservo.pg.connection import Connection, ServerError, Target, connect
 from pgservo.pg.replay import Replayer
 from pgservo.readers.workload import read_workload
+from pgservo.records.rule import Rule, RuleState
 from pgservo.records.server import Server
 from pgservo.records.tuning import Tuning
 from pgservo.store.state import State
+from pgservo.text import one_line
 
 _INTERRUPTED = 130
 
@@ -55,6 +58,7 @@ def run_sweep(
         sweep = new_sweep(conn, server, replayer, state, workload, options, output.note)
         try:
             tunings = sweep.run()
+            harms = judge_rules(_stored_rules(target, server), tunings, sweep.subjects)
         except KeyboardInterrupt:
             output.note("Interrupted. Nothing was changed; the same command resumes the sweep.")
             raise typer.Exit(_INTERRUPTED) from None
@@ -63,18 +67,25 @@ def run_sweep(
         if not as_json:
             sweep_report.print_results(tunings)
         installed: list[int] = []
+        reverted: list[int] = []
         failure = None
         try:
-            if applying and planned:
-                failure = _apply(target, server, state, planned, applying, installed)
+            if applying and (planned or harms):
+                failure = _apply(
+                    target, server, state, planned, harms, applying, installed, reverted
+                )
             elif any(tuning.settings for tuning in tunings):
                 _suggest(server, tunings, bool(applying), as_json)
+            for harm in harms:
+                if harm.rule.state is RuleState.PINNED or not applying:
+                    output.note(f"{harm.finding} Take it back: pgservo revert {harm.rule.queryid}")
         finally:
             if as_json:
                 output.print_json(
                     queries=[sweep_report.as_json(tuning) for tuning in tunings],
                     tier=server.tier,
-                    applied=[str(queryid) for queryid in installed],
+                    applied=[str(queryid) for queryid in dict.fromkeys(installed)],
+                    reverted=[str(queryid) for queryid in dict.fromkeys(reverted)],
                 )
     if failure:
         raise typer.Exit(failure.exit_code)
@@ -90,6 +101,18 @@ def _shared(url: str, applying: bool) -> Callable[..., Sweep]:
     from pgservo.pg.storage import storage_target
 
     return partial(SharedSweep, storage=storage_target(url), applying=applying)
+
+
+def _stored_rules(target: Target, server: Server) -> list[Rule]:
+    """Empty if this role may not read them, which a sweep without --apply does not need."""
+    if not server.has_rules:
+        return []
+    # The first connection has been idle for the whole sweep, and may be gone.
+    with connect(target) as conn:
+        try:
+            return rules.read_all(conn)
+        except ServerError:
+            return []
 
 
 def _check_can_apply(conn: Connection, server: Server, applying: Applying) -> None:
@@ -109,34 +132,42 @@ def _apply(
     server: Server,
     state: State,
     planned: Sequence[Installation],
+    harms: Sequence[Harm],
     applying: Applying,
     installed: list[int],
+    reverted: list[int],
 ) -> Error | None:
-    """Adds each installed id to `installed`. Returns the last failure, if there was one."""
+    """Adds ids to `installed` and `reverted`. Returns the last failure, if there was one."""
     failure: Error | None = None
-    # The first connection has been idle for the whole sweep, and may be gone.
     with connect(target) as conn:
         changes = RuleChanges(conn, server.place, state)
-        if warning := rules.publication_warning(conn):
-            output.note(f"Warning: {warning}")
+        harms = [harm for harm in harms if harm.rule.state is RuleState.KEPT]
+        for harm in harms:
+            output.note(f"{harm.finding} -> no rule")
         allowed = []
         for each in planned:
             try:
-                before = changes.check(each.rule)
+                changes.check(each.rule)
             except UnsafeError as error:
                 output.note(f"{each.subject.query.name}: {error.cause} {error.fix}")
                 failure = error
                 continue
             allowed.append(each)
-            old = before.all_settings if before and before.in_force else {}
+            before = each.succession(rules.read_query(conn, each.rule.queryid)).superseded
+            old = before[0].all_settings if before and before[0].in_force else {}
             output.note(
                 f"{each.subject.query.name} ({each.rule.queryid}): "
                 f"{describe(old) or 'no rule'} -> {describe(each.rule.settings)}"
             )
-        if applying.dry_run or not allowed or not output.consent("Install?", applying.yes):
+        question = "Make these changes?" if harms else "Install?"
+        if applying.dry_run or not (allowed or harms) or not output.consent(question, applying.yes):
             output.note("Nothing was changed.")
             return failure
         changes.reconcile()
+        for harm in harms:
+            changes.revert(harm.rule, harm.finding)
+            reverted.append(harm.rule.queryid)
+            output.note(f"Took back rule {harm.rule.number} of query {harm.rule.queryid}.")
         for each in allowed:
             try:
                 install(target, changes, each)
@@ -149,7 +180,7 @@ def _apply(
                 installed.append(each.rule.queryid)
                 remember_statement(state, server.place, each.rule.queryid, each.case.sql)
     if installed:
-        undo = " ".join(map(str, installed))
+        undo = " ".join(map(str, dict.fromkeys(installed)))
         output.note(f"Installed, and seen to fire on a new connection. Undo: pgservo revert {undo}")
     return failure
 
@@ -157,7 +188,8 @@ def _apply(
 def _suggest(server: Server, tunings: Sequence[Tuning], apply: bool, as_json: bool) -> None:
     reason = rules.why_no_rules(server)
     if reason is None:
-        output.note("Nothing was changed. Add --apply to install these settings as rules.")
+        advice = " Add --apply to install these settings as rules." * (not apply)
+        output.note(f"Nothing was changed.{advice}")
         return
     if apply:
         output.note(f"{reason.cause} {reason.fix}")
@@ -165,4 +197,5 @@ def _suggest(server: Server, tunings: Sequence[Tuning], apply: bool, as_json: bo
     show("\n-- Nothing was changed. Run these before each query, in its transaction.")
     for tuning in tunings:
         if tuning.settings:
-            show("\n".join([f"-- {tuning.name!r}", *sweep_report.set_local_lines(tuning.settings)]))
+            notes = [f"-- {tuning.name!r}", *(f"-- {one_line(w)}" for w in tuning.warnings)]
+            show("\n".join([*notes, *sweep_report.set_local_lines(tuning.settings)]))

@@ -1,17 +1,23 @@
 """Turns a sweep's proofs into kept rules, and confirms from a new connection that they fire."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from statistics import median
+from typing import Any
 
 from pgservo.changes.rules import RuleChanges
+from pgservo.decide.envelope import Point, holds
 from pgservo.decide.features import shape
+from pgservo.decide.succession import Succession, succession
 from pgservo.experiment.family import covered
-from pgservo.experiment.subject import Case, Subject
-from pgservo.pg.connection import Target
-from pgservo.pg.replay import Replayer
+from pgservo.experiment.prober import point
+from pgservo.experiment.subject import CONTROL, Case, Subject, for_planner
+from pgservo.pg import rules
+from pgservo.pg.connection import ServerError, Target, connect
+from pgservo.pg.replay import CutOffError, GaveWayError, Mode, Replayer
 from pgservo.readers.plans import plan_from_explain
-from pgservo.records.rule import Rule, RuleState
+from pgservo.records.rule import Envelope, Rule, RuleState
 from pgservo.records.tuning import Tuning
 
 
@@ -22,45 +28,107 @@ class Installation:
     rule: Rule
     subject: Subject
     case: Case
+    proved: tuple[Point, ...] = ()
+    """How that call looks to the planner, for each way of running it that the rule covers."""
+
+    def succession(self, stored: Sequence[Rule]) -> Succession:
+        """What it does to the rules that its query id has."""
+        return succession(self.rule, self.proved, stored)
 
 
 def installations(tunings: Sequence[Tuning], subjects: Mapping[str, Subject]) -> list[Installation]:
-    """One for each id. Where queries share an id, the one that saves most has it."""
+    """Of queries that have one id and look alike to the planner, the largest saving wins."""
     proved = [tuning for tuning in tunings if tuning.verdict == "faster"]
-    found: dict[int, Installation] = {}
-    owners: dict[int, Tuning] = {}
+    found: list[Installation] = []
     for tuning in sorted(proved, key=_saving_ms, reverse=True):
+        if not tuning.envelope:
+            tuning.warn("It gets no rule, as no other values were tried. Sweep it with --fresh.")
+            continue
         subject = subjects[tuning.name]
-        cases = covered(subject, tuning.settings)
-        _note_coverage(tuning, subject, cases)
-        for queryid, case in cases.items():
-            owner = owners.setdefault(queryid, tuning)
-            if owner is tuning:
-                found[queryid] = Installation(_rule(queryid, tuning), subject, case)
+        try:
+            own = _own(tuning, subject)
+        except (CutOffError, GaveWayError, ServerError) as error:
+            tuning.warn(f"It gets no rule: {error.cause}")
+            continue
+        for each in own:
+            earlier = [other.rule for other in found if other.rule.queryid == each.rule.queryid]
+            if rivals := each.succession(earlier).superseded:
+                tuning.warn(f"It gets no rule of its own: that of {rivals[0].name} covers it.")
             else:
-                tuning.warn(f"It gets no rule of its own: it has the same id as {owner.name}.")
-    return list(found.values())
+                found.append(each)
+    return found
 
 
-def install(target: Target, changes: RuleChanges, installation: Installation) -> None:
+def install(target: Target, changes: RuleChanges, installation: Installation) -> Rule:
     """Raises an Error, and leaves the earlier state, unless the rule is seen to fire."""
-    changes.put(installation.rule, lambda: why_not_firing(target, installation))
+    rule = installation.rule
+    changes.check(rule)
+    with connect(target) as conn:
+        before = installation.succession(rules.read_query(conn, rule.queryid))
+    if before.superseded:
+        rule = replace(rule, number=before.superseded[0].number)
+    with ExitStack() as undo:
+        for wide, narrow in before.narrowed:
+            changes.put(narrow)
+            undo.callback(changes.put, wide)
+        stored = changes.put(rule, lambda: why_not_firing(target, installation))
+        undo.pop_all()
+    for old in before.superseded[1:]:
+        if old.in_force:
+            reason = f"Rule {stored.number} was proved for the same values, and replaces it."
+            changes.put(replace(old, state=RuleState.STALE, reason=reason))
+    return stored
 
 
 def why_not_firing(target: Target, installation: Installation) -> str | None:
     subject, case, rule = installation.subject, installation.case, installation.rule
-    call = subject.call(rule.settings, case)
-    defaults = {n: v for n, v in subject.defaults.items() if n not in rule.settings}
+    if rule.envelope:
+        case = replace(case, mode=_modes(rule.envelope)[0])
     with Replayer(target) as replayer:
-        explained = replayer.explain(
-            replace(call, settings={**defaults, **subject.session}), "VERBOSE, SERVO"
-        )
+        explained = replayer.explain(subject.with_rules(case, rule.settings), "VERBOSE, SERVO")
     servo = explained[0]["Servo"]
+    if forces_custom_plans(rule, servo):
+        return None
     if servo["Rule"] != "applied":
         return f"a new connection does not use it ({servo.get('Skip Reason', 'no rule matched')})."
-    if shape(plan_from_explain(explained)) != shape(subject.plan(rule.settings, case)):
+    proved = subject.plan(for_planner(rule.settings), case)
+    if shape(plan_from_explain(explained)) != shape(proved):
         return "on a new connection it gives another plan than the one that was proved."
     return None
+
+
+def forces_custom_plans(rule: Rule, servo: Mapping[str, Any]) -> bool:
+    """Whether EXPLAIN shows this rule turning a generic plan down, which it reports as a skip."""
+    return (
+        rule.settings != for_planner(rule.settings)
+        and (rule.envelope is None or "generic" in _modes(rule.envelope))
+        and (servo.get("Plan Mode"), servo.get("Skip Reason")) == ("generic", "other_plan_mode")
+    )
+
+
+def _modes(envelope: Envelope) -> list[Mode]:
+    """The ways that a replay can run, in the envelope's order."""
+    return list(dict.fromkeys(r.plan for r in envelope if r.plan != "generic cursor"))
+
+
+def _own(tuning: Tuning, subject: Subject) -> list[Installation]:
+    """One for each id under which the application runs the query."""
+    assert tuning.envelope
+    modes = _modes(tuning.envelope)
+    found = []
+    for queryid, case in covered(subject, tuning.settings).items():
+        # An id's own call may have the values of a sample that the rule leaves alone.
+        for each in (case, *(replace(other, types=case.types) for other in subject.cases)):
+            with suppress(ServerError):
+                points = [point(subject, tuning.settings, replace(each, mode=m)) for m in modes]
+                same_id = subject.plan(CONTROL, each).queryid == queryid
+                if same_id and holds(tuning.envelope, points[0]):
+                    found.append(Installation(_rule(queryid, tuning), subject, each, tuple(points)))
+                    break
+    _note_coverage(tuning, subject, [each.rule.queryid for each in found])
+    if not found:
+        tuning.warn("It gets no rule: its plans have changed since the proof. Sweep it again.")
+    return found
 
 
 def _rule(queryid: int, tuning: Tuning) -> Rule:
@@ -71,25 +139,27 @@ def _rule(queryid: int, tuning: Tuning) -> Rule:
         "interval": tuning.interval,
         "baseline_ms": median(pair.control_ms for pair in tuning.pairs),
         "candidate_ms": median(pair.candidate_ms for pair in tuning.pairs),
+        "slowest_ms": tuning.slowest_ms,
         "shape": tuning.finalist.shape,
     }
     proof = f"{tuning.name} ran {tuning.speedup:.2f}x as fast in {len(tuning.pairs)} pairs."
     reason = " ".join([proof, *tuning.reasons])
-    return Rule(queryid, RuleState.KEPT, tuning.settings, {}, tuning.relations, reason, evidence)
+    rule = Rule(queryid, RuleState.KEPT, tuning.settings, {}, tuning.relations, reason, evidence)
+    return replace(rule, envelope=tuning.envelope)
 
 
 def _saving_ms(tuning: Tuning) -> float:
     return median(pair.control_ms - pair.candidate_ms for pair in tuning.pairs)
 
 
-def _note_coverage(tuning: Tuning, subject: Subject, cases: Mapping[int, Case]) -> None:
+def _note_coverage(tuning: Tuning, subject: Subject, ids: Sequence[int]) -> None:
     calls = {queryid: count for queryid, (_, count) in subject.family.items()}
     if total := sum(calls.values()):
         if len(calls) > 1:
-            share = sum(calls[queryid] for queryid in cases) / total
+            share = sum(calls[queryid] for queryid in ids) / total
             tuning.warn(
                 f"The application runs it under {len(calls)} ids. The proof holds for "
-                f"{len(cases)} of them, which get {share:.0%} of its calls."
+                f"{len(ids)} of them, which get {share:.0%} of its calls."
             )
     elif any(case.values and not case.types for case in subject.cases):
         tuning.warn(
