@@ -1,6 +1,7 @@
 """What holds for advice on any plan."""
 
 import sys
+from dataclasses import replace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,6 +15,7 @@ from pgservo.records.plan import Plan, PlanNode, SortUse
 from pgservo.records.tuning import Budget
 from pgservo.store.model import shipped
 from pgservo.units import MB
+from tests.decide.plans import ran
 
 KINDS = [
     *("Sort", "Incremental Sort", "Hash", "Hash Join", "Nested Loop", "Merge Join", "Aggregate"),
@@ -78,6 +80,26 @@ def test_the_work_is_linear_in_the_plans_size():
         return len(events)
 
     assert calls(200) < 4.2 * calls(50)
+
+
+def test_hash_joins_are_turned_off_only_for_a_plan_that_looks_rows_up():
+    small = ran("Function Scan", rows=2, estimated_rows=2, cost=1, ms=0.01)
+    large = ran("Seq Scan", rows=3e6, estimated_rows=3e6, cost=5e4, ms=200)
+    hashed = ran("Hash", small, rows=2, cost=1, ms=0.01)
+    join = ran("Hash Join", large, hashed, rows=0, estimated_rows=2e4, cost=6e4, ms=280)
+    situation = assumed(Plan(join, execution_ms=280), catalog(), Budget())
+    eager = replace(shipped(), gain=[[1.0]], harm=[[-9.0]])
+
+    def advised(inner):
+        other = Plan(PlanNode("Nested Loop", cost=7e4, children=(small, inner)))
+
+        def planner(settings):
+            return other if "enable_hashjoin" in settings else situation.plan
+
+        return advise(situation, eager, planner).settings
+
+    assert advised(PlanNode("Index Scan", index="by_state")) == {"enable_hashjoin": "off"}
+    assert advised(PlanNode("Seq Scan")) == {}
 
 
 def test_jit_is_turned_off_where_it_took_most_of_the_time():

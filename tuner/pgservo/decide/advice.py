@@ -28,6 +28,8 @@ NO_ROOM = "The memory budget has no room for more: see --memory."
 _MOST_REPLANNED = 2
 _WORTH_REPLANNING = 1.05
 _NO_PROMISE = "That is as often slower as faster, since temporary files stay in the page cache."
+# Whether these pay depends on the page cache and on idle processors, which no plan shows.
+_UP_TO_THE_MACHINE = ("memory", "more workers")
 _MOST_OF_THE_TIME = 0.5
 _SORTS = ("Sort", "Incremental Sort")
 _ANY_MEMORY = Budget(memory=1024 * 1024 * GB)
@@ -44,8 +46,14 @@ def advise(situation: Situation, model: Model, planner: Planner | None = None) -
     def planned(settings: Settings) -> Plan | None:
         return planner(settings) if planner else None
 
-    def affordable(candidate: Candidate) -> bool:
-        return not guard.objection(situation, candidate.settings, planned(candidate.settings))
+    def sound(candidate: Candidate) -> bool:
+        plan = planned(candidate.settings)
+        # Denied a hash join, the planner may as well pick a method that is far slower.
+        if "enable_hashjoin" in candidate.settings and not (
+            plan and _lookups(plan) > _lookups(situation.plan)
+        ):
+            return False
+        return not guard.objection(situation, candidate.settings, plan)
 
     def step(candidate: Candidate, outlook: str) -> Step:
         extra = guard.extra_memory(situation, candidate.settings, planned(candidate.settings))
@@ -55,7 +63,7 @@ def advise(situation: Situation, model: Model, planner: Planner | None = None) -
     notes = [*problems(situation.plan), *_if_patched(situation)]
     forecaster = Forecaster(model, situation)
     likely = likely_gains(situation, forecaster, replanner)
-    pick = next((pick for pick in likely if affordable(pick.candidate)), None)
+    pick = next((pick for pick in likely if sound(pick.candidate)), None)
     steps = [step(pick.candidate, _outlook(pick))] if pick else []
     if compiling := _mostly_compiling(situation, forecaster.proposed):
         steps = [step(compiling, "Without that, it should take far less.")]
@@ -82,6 +90,12 @@ def unpromising(room: Candidate) -> Candidate:
     return replace(room, why={name: f"{why} {_NO_PROMISE}" for name, why in room.why.items()})
 
 
+def _lookups(plan: Plan) -> int:
+    """Nested loops that find their inner rows through an index."""
+    loops = (node for node in plan.root.walk() if node.kind == "Nested Loop" and node.children)
+    return sum(any(inner.index for inner in loop.children[-1].walk()) for loop in loops)
+
+
 def _outlook(pick: Forecast) -> str:
     return f"Similar queries suggest about {pick.speedup:.1f}x, which is an estimate."
 
@@ -102,8 +116,9 @@ def likely_gains(
     """The proposals that the prior expects to help and not to harm, best first."""
     if situation.plan.root.cost is None:
         return []  # COSTS OFF: the prior has seen no such plan.
-    # Whether more memory pays depends on the disk and the page cache, which no plan shows.
-    ideas = [candidate for candidate in forecaster.proposed if candidate.source != "memory"]
+    ideas = [
+        candidate for candidate in forecaster.proposed if candidate.source not in _UP_TO_THE_MACHINE
+    ]
     rough = sorted(map(forecaster.forecast, ideas), key=lambda f: -f.speedup)
     found = []
     for each in rough[:_MOST_REPLANNED]:
