@@ -53,8 +53,8 @@ class Vacuumer:
                     "Connect to the primary; its vacuums reach the standbys.",
                 )
             self.conn = stack.enter_context(presence.own_session(target, "it cannot be watched"))
+            self.pid: int = self._worker.value("SELECT pg_catalog.pg_backend_pid()")
             self._stack = stack.pop_all()
-        self.pid = self._worker.driver.info.backend_pid
         self.last: Result | None = None
         """Also of a run that ended by raising."""
         self._coin = random.Random()
