@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from pgservo.decide.recovery.moves import PREFETCH
-from tests.daemon.rig import LOW, Rig
+from tests.daemon.rig import Rig, cramp
 from tests.support import wait_until
 
 pytestmark = pytest.mark.usefixtures("short_blocks")
@@ -96,7 +96,7 @@ def test_after_a_promotion_in_mid_trial_it_carries_on_as_on_a_primary(
         assert math.isnan(metric(rig, "recovery_lag_bytes"))
 
         rig.app.execute("CREATE TABLE customers AS SELECT 1 AS id, 'one' AS name")
-        standby.sql(f"ALTER DATABASE postgres SET work_mem = '{LOW}'")
+        cramp(standby)
         rig.app = standby.connect()
         assert rig.until("trial")
     finally:
