@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from pgservo.cli.output import print_table
+from pgservo.cli.sweep_report import where_it_acts
 from pgservo.knobs import describe
 from pgservo.records.rule import Rule, envelope_to_json
 
@@ -40,6 +41,8 @@ def _row(rule: Rule, one_of_several: bool, suspension: str | None) -> tuple[str,
         queryid += f"\nrule {rule.number}"
         if rule.relations:
             lines.append(f"It is for {', '.join(rule.relations)}.")
+    if rule.in_force and rule.envelope:
+        lines += where_it_acts(rule.envelope)
     if suspension:
         state += "\nsuspended"
         why = _WHY_SUSPENDED.get(suspension, suspension)
