@@ -80,6 +80,20 @@ servo_retire_plans(bool (*test) (PlannedStmt *, void *), void *context)
 	}
 }
 
+/* The plan cache passes the planner its own copy of a statement's text. */
+bool
+servo_is_prepared(const char *text)
+{
+	dlist_iter	iter;
+
+	foreach_source(iter)
+	{
+		if (source_at(iter)->query_string == text)
+			return true;
+	}
+	return false;
+}
+
 static bool
 is_same_plan(PlannedStmt *stmt, void *other)
 {

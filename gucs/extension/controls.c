@@ -39,6 +39,24 @@
 #define STRONG_SCORE	1.0		/* worth following up with no credit */
 #define TRIP_SCORE		13.5
 
+/*
+ * Harm to a few heavy executions shows only in raw times.  Each pair is a bet
+ * of 0.6 on them, whose logarithm is at least these times its outcome.
+ */
+#define TOTAL_HARM		1.25
+#define TOTAL_SUSPECTED	1.5
+#define FULL_STAKE_AT	4.0		/* times the mean */
+#define MIN_STAKE_MS	1.0
+#define LN_WIN			0.47
+#define LN_LOSS			0.92
+#define TRIP_TOTAL		8.0
+
+/* From the second error in a row, controls run between the rule's executions. */
+#define CHECKED_ERRORS	2
+#define TRIP_ERRORS		7
+#define TRIP_UNCHECKED	10
+#define RESPITE			100		/* errors in a row let pass once a control fails */
+
 /* With no controls a busy server looks like harm, so ask for much more. */
 #define OVER_PROOF		6.0
 #define OVER_SLOWEST	2.5
@@ -71,13 +89,19 @@ controls_init(Controls *controls, const ControlsProof *proof)
 	};
 }
 
+/* A control that ran during a stall says little once the stall is over. */
+double
+controls_expected_ms(const Controls *controls)
+{
+	if (controls->has_live_control && 2 * controls->rule_ms < controls->rule_ms_then)
+		return controls->control_ms * 2 * controls->rule_ms / controls->rule_ms_then;
+	return controls->control_ms > 0 ? controls->control_ms : UNKNOWN_GAIN * controls->rule_ms;
+}
+
 static double
 expected_cost(const Controls *controls)
 {
-	double		control_ms = controls->control_ms > 0 ?
-		controls->control_ms : UNKNOWN_GAIN * controls->rule_ms;
-
-	return larger(control_ms - controls->rule_ms, 0);
+	return larger(controls_expected_ms(controls) - controls->rule_ms, 0);
 }
 
 /* Is the execution that is about to begin a control? */
@@ -100,13 +124,27 @@ decide_next(Controls *controls, double overhead_ms, double coin)
 {
 	double		spare_ms = controls->credit_ms - controls->reserved_ms -
 		expected_cost(controls) - overhead_ms;
+	bool		suspect = controls->score > 0 ||
+		controls->rule_ms > TOTAL_SUSPECTED * controls_expected_ms(controls);
 
 	if (controls->alarm)
 		controls->due = true;
-	else if (controls->score >= STRONG_SCORE || (controls->score > 0 && spare_ms >= 0))
+	else if (controls->score >= STRONG_SCORE || (suspect && spare_ms >= 0))
 		controls->due = controls->rule_unpaired || (!controls->control_unpaired && coin < 0.5);
 	else
 		controls->due = spare_ms >= 0 && (controls->due || coin < USUAL_SHARE);
+}
+
+static void
+weigh_total(Controls *controls)
+{
+	double		control_ms = TOTAL_HARM * controls->control.ms;
+	double		scale = FULL_STAKE_AT * larger(controls->rule_ms, controls->control_ms);
+	double		outcome = (controls->latest.ms - control_ms) /
+		larger(larger(scale, MIN_STAKE_MS), larger(controls->latest.ms, control_ms));
+
+	controls->total_score = larger(0, controls->total_score +
+								   outcome * (outcome > 0 ? LN_WIN : LN_LOSS));
 }
 
 static void
@@ -120,10 +158,11 @@ weigh_pair(Controls *controls)
 		return;
 	controls->rule_unpaired = controls->control_unpaired = false;
 
-	step = harm * (controls->latest_ln - controls->control_ln - harm / 2) / spread;
+	step = harm * (controls->latest.ln - controls->control.ln - harm / 2) / spread;
 	controls->score = larger(0, controls->score + larger(-MAX_STEP, smaller(step, MAX_STEP)));
+	weigh_total(controls);
 
-	if (controls->score >= TRIP_SCORE && controls->verdict == CONTROLS_NO_HARM)
+	if (controls->score >= TRIP_SCORE || controls->total_score >= TRIP_TOTAL)
 		controls->verdict = CONTROLS_SLOWDOWN;
 }
 
@@ -131,7 +170,7 @@ static void
 follow_rule(Controls *controls, ControlsTime time)
 {
 	bool		first = controls->calls == 0;
-	double		change = first ? 0 : time.ln - controls->latest_ln;
+	double		change = first ? 0 : time.ln - controls->latest.ln;
 	bool		dear = controls->credit_ms < 0 || expected_cost(controls) > DEAR * controls->rule_ms;
 	double		weight;
 
@@ -144,7 +183,7 @@ follow_rule(Controls *controls, ControlsTime time)
 		controls->rule_ms = time.ms;
 		controls->usual_ln = time.ln;
 	}
-	controls->latest_ln = time.ln;
+	controls->latest = time;
 	controls->rule_unpaired = true;
 	controls->rule_ms += weight * (time.ms - controls->rule_ms);
 
@@ -183,7 +222,7 @@ compare_with_proof(Controls *controls, double ms, ControlsBar bar)
 		controls->over_proof++;
 	else if (controls->over_proof > 0)
 		controls->over_proof--;
-	if (controls->over_proof >= OVER_CALLS && controls->verdict == CONTROLS_NO_HARM)
+	if (controls->over_proof >= OVER_CALLS)
 		controls->verdict = CONTROLS_SLOWER_THAN_PROOF;
 }
 
@@ -195,6 +234,7 @@ void
 controls_add_rule(Controls *controls, ControlsTime time, ControlsBar bar, double overhead_ms,
 				  double coin)
 {
+	controls->errors = 0;
 	controls->credit_ms += BUDGET * time.ms;
 	follow_rule(controls, time);
 	if (bar != CONTROLS_ALLOWED)
@@ -218,12 +258,38 @@ controls_add_control(Controls *controls, ControlsTime time, double overhead_ms, 
 	/* One that is far quicker than the last shows that things have changed. */
 	if (!controls->has_live_control || time.ms < controls->control_ms / 8)
 		controls->control_ms = time.ms;
+	controls->rule_ms_then = controls->rule_ms;
 	controls->control_ms += (time.ms - controls->control_ms) / 4;
 	controls->has_live_control = true;
 	controls->alarm = controls->due = false;
 
-	controls->control_ln = time.ln;
+	/* The errors have left no time of the rule's to compare it with. */
+	if (controls->errors >= CHECKED_ERRORS)
+		return;
+	controls->control = time;
 	controls->control_unpaired = true;
 	weigh_pair(controls);
 	decide_next(controls, overhead_ms, coin);
+}
+
+/* An execution failed in a way that its plan could have caused. */
+void
+controls_add_error(Controls *controls, bool is_control, ControlsBar bar)
+{
+	bool		unchecked = controls->due || controls->busy_until > 0;
+
+	if (is_control)
+	{
+		controls->errors = -RESPITE;
+		controls->reserved_ms = controls->busy_until = 0;
+		return;
+	}
+
+	/* It counts only if the control that the last one asked for has succeeded. */
+	if (bar != CONTROLS_ALLOWED || controls->errors < CHECKED_ERRORS || !unchecked)
+		controls->errors++;
+	if (controls->errors >= (bar == CONTROLS_ALLOWED ? TRIP_ERRORS : TRIP_UNCHECKED))
+		controls->verdict = CONTROLS_ERRORS;
+	else if (controls->errors >= CHECKED_ERRORS && bar == CONTROLS_ALLOWED)
+		controls->due = true;
 }

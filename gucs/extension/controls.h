@@ -18,6 +18,7 @@ typedef enum ControlsVerdict
 	CONTROLS_SLOWDOWN,			/* slower than its live controls */
 	CONTROLS_SLOWER_THAN_PROOF, /* it can have none */
 	CONTROLS_RESOURCES,
+	CONTROLS_ERRORS,
 } ControlsVerdict;
 
 /* Whether an execution could have been a control. */
@@ -52,13 +53,14 @@ typedef struct Controls
 	int			calls;			/* stops counting at the averaging window */
 	double		rule_ms;
 	double		usual_ln;
-	double		latest_ln;
+	ControlsTime latest;
 	double		spread;			/* variance of the change from one to the next */
 	int			rise;			/* how many more were slow than not, lately */
 
 	/* Drawing controls. */
 	double		control_ms;		/* expected; 0 if not known */
 	bool		has_live_control;
+	double		rule_ms_then;	/* at the latest one */
 	double		credit_ms;		/* what is left of their budget */
 	bool		alarm;			/* one is wanted, whatever it costs */
 	bool		due;			/* the next execution is to be one */
@@ -68,16 +70,20 @@ typedef struct Controls
 	/* The evidence against the rule. */
 	bool		rule_unpaired;
 	bool		control_unpaired;
-	double		control_ln;
-	double		score;
+	ControlsTime control;
+	double		score;			/* that a typical execution is slower */
+	double		total_score;	/* that they are slower in total */
 	int			over_proof;
+	int			errors;			/* of the rule in a row, and of no control */
 } Controls;
 
 extern void controls_init(Controls *controls, const ControlsProof *proof);
+extern double controls_expected_ms(const Controls *controls);
 extern bool controls_take(Controls *controls, double now_ms);
 extern void controls_add_rule(Controls *controls, ControlsTime time, ControlsBar bar,
 							  double overhead_ms, double coin);
 extern void controls_add_control(Controls *controls, ControlsTime time, double overhead_ms,
 								 double coin);
+extern void controls_add_error(Controls *controls, bool is_control, ControlsBar bar);
 
 #endif							/* PGSERVO_CONTROLS_H */

@@ -85,7 +85,8 @@ note_limit(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input, RelOpt
 		prev_upper_paths(root, stage, input, output, extra);
 	if (collecting && stage == UPPERREL_FINAL &&
 		(root->parse->limitCount || root->parse->limitOffset))
-		add_estimate("LIMIT", (double) Max(final->count_est, 0) + Max(final->offset_est, 0));
+		add_estimate("LIMIT", (double) Max(final->count_est, 0) +
+					 (collecting->with_offsets ? Max(final->offset_est, 0) : 0));
 }
 
 void

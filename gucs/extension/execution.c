@@ -11,6 +11,7 @@
 #include "execution.h"
 #include "executor/executor.h"
 #include "planner.h"
+#include "storage/ipc.h"
 
 /* The executions that we follow, newest first.  Most are not among them. */
 static dlist_head executions = DLIST_STATIC_INIT(executions);
@@ -79,11 +80,11 @@ join_guard(ServoExecution *execution, const ServoMatch *match)
 	if (ticket->slot && ticket->is_watch != ticket->is_candidate)
 	{
 		/* A trial's candidate, or a watch's control. */
-		if (!ticket->is_watch || rule->plan.count > 0)
+		if (!ticket->is_watch || servo_has_planner_settings(rule))
 			return;
 		is_control = true;
 	}
-	else if (ticket->slot == NULL && rule->plan.count == 0 &&
+	else if (ticket->slot == NULL && !servo_has_planner_settings(rule) &&
 			 servo_guard_take_control(stmt->queryId, rule,
 									  servo_marked(stmt->invalItems, SERVO_MARK_ORDER)))
 	{
@@ -187,6 +188,14 @@ forget_execution(void *arg)
 {
 	ServoExecution *execution = arg;
 
+	/* transaction_timeout ends the session, and passes no PG_CATCH on the way. */
+	if (proc_exit_inprogress && !INSTR_TIME_IS_ZERO(execution->began))
+	{
+		servo_stop_clock(execution);
+		servo_guard_report_failure(&execution->guard, NULL,
+								   INSTR_TIME_GET_MILLISEC(execution->elapsed),
+								   ERRCODE_QUERY_CANCELED);
+	}
 	release(execution);
 	dlist_delete(&execution->link);
 }
@@ -260,6 +269,7 @@ servo_execution_fetched(ServoExecution *execution, uint64 count)
 void
 servo_execution_fail(ServoExecution *execution, int sqlstate)
 {
+	servo_stop_clock(execution);
 	release(execution);
 
 	/* An experiment has a breaker of its own for failures. */
@@ -281,7 +291,8 @@ check_fetching(ServoExecution *execution)
 
 	if (execution->skip == SERVO_SKIP_ROW_LIMIT)
 		servo_note_fetch(stmt->queryId, execution->limited, stopped_early);
-	else if (servo_is_guarded(&execution->guard) && execution->applies && execution->plan.count > 0 &&
+	else if (servo_is_guarded(&execution->guard) && execution->applies &&
+			 execution->plan.count > 0 && execution->guard.may_alternate &&
 			 (lost_workers || (stopped_early && servo_marked(stmt->invalItems, SERVO_MARK_SLOW_START))))
 	{
 		servo_note_limited_fetch(stmt->queryId, lost_workers);

@@ -49,12 +49,23 @@ typedef struct ServoExecution
 	ServoSender sender;			/* if so */
 	bool		limited;		/* has it been fetched with a row limit? */
 	bool		exhausted;
+	instr_time	began;			/* the hook that it is in, or else zero */
 	instr_time	elapsed;		/* inside the hooks only */
 
 	/* Copies, because the rule can change while a cursor is open. */
 	ServoSettings plan;
 	ServoSettings execute;
 } ServoExecution;
+
+static inline void
+servo_stop_clock(ServoExecution *execution)
+{
+	instr_time	now;
+
+	INSTR_TIME_SET_CURRENT(now);
+	INSTR_TIME_ACCUM_DIFF(execution->elapsed, now, execution->began);
+	INSTR_TIME_SET_ZERO(execution->began);
+}
 
 /* hooks.c */
 extern ServoCaller servo_caller(void);

@@ -19,6 +19,7 @@
 #include "controls.h"
 #include "directory.h"
 #include "guard.h"
+#include "match.h"
 #include "row.h"
 #include "storage/proc.h"
 #include "storage/shmem.h"
@@ -33,8 +34,16 @@
 /* No client waits less, so ratios between shorter times mean nothing. */
 #define ROUND_TRIP_MS		0.02
 
-/* A cached plan is made for the control, and twice more to go back. */
-#define PLANNINGS_PER_CONTROL	3
+/* A cached plan is made once for the control, and once to go back. */
+#define PLANNINGS_PER_CONTROL	2
+
+/* How an execution ended. */
+typedef enum Ending
+{
+	TIMED,						/* completed, or cut short after that long */
+	OUT_OF_RESOURCES,
+	BAD_DATA,
+} Ending;
 
 typedef struct Entry
 {
@@ -58,6 +67,7 @@ static const char *const verdict_names[] = {
 	[CONTROLS_SLOWDOWN] = "slowdown",
 	[CONTROLS_SLOWER_THAN_PROOF] = "slower_than_proof",
 	[CONTROLS_RESOURCES] = "resources",
+	[CONTROLS_ERRORS] = "errors",
 };
 
 static const char *const bar_names[] = {
@@ -132,9 +142,10 @@ may_alternate(const ServoRule *rule, ServoOrder order)
 static bool
 is_too_slow(const Controls *controls)
 {
-	return controls->control_ms > LONGEST_CONTROL_MS ||
-		(StatementTimeout > 0 && controls->control_ms > StatementTimeout / 2.0) ||
-		(TransactionTimeout > 0 && controls->control_ms > TransactionTimeout / 2.0);
+	double		ms = controls_expected_ms(controls);
+
+	return ms > LONGEST_CONTROL_MS || (StatementTimeout > 0 && ms > StatementTimeout / 2.0) ||
+		(TransactionTimeout > 0 && ms > TransactionTimeout / 2.0);
 }
 
 /* Is the execution that is about to be planned or started a control? */
@@ -222,8 +233,10 @@ servo_guard_begin(ServoGuard *guard, PlannedStmt *stmt, const ServoRule *rule)
 
 	guard->key = key_of(stmt->queryId, rule);
 	guard->may_alternate = may_alternate(rule, servo_marked(stmt->invalItems, SERVO_MARK_ORDER));
+	guard->changes_plan = servo_has_planner_settings(rule);
+	guard->planning_ms = servo_marked(stmt->invalItems, SERVO_MARK_PLANNING_US) / 1000.0;
 	guard->overhead_ms = PLANNINGS_PER_CONTROL *
-		(servo_marked(stmt->invalItems, SERVO_MARK_PLANNING_US) / 1000.0);
+		(servo_marked(stmt->invalItems, SERVO_MARK_REPLANNING_US) / 1000.0);
 
 	bucket = bucket_of(&guard->key);
 	if (find_entry(bucket, &guard->key) == NULL)
@@ -235,9 +248,6 @@ add_time(Entry *entry, const ServoGuard *guard, ControlsTime time, double coin)
 {
 	entry->calls[guard->is_control]++;
 	entry->total_ms[guard->is_control] += time.ms;
-	entry->bar = !guard->may_alternate ? CONTROLS_CHANGE_ROWS :
-		is_too_slow(&entry->controls) ? CONTROLS_TOO_SLOW : CONTROLS_ALLOWED;
-
 	if (guard->is_control)
 		controls_add_control(&entry->controls, time, guard->overhead_ms, coin);
 	else
@@ -247,11 +257,11 @@ add_time(Entry *entry, const ServoGuard *guard, ControlsTime time, double coin)
 /* Returns whether this stopped the rule.  "outcome" is NULL if it was cut short. */
 static bool
 report(const ServoGuard *guard, PlannedStmt *stmt, double ms, const ServoOutcome *outcome,
-	   bool out_of_resources)
+	   Ending ending)
 {
 	Bucket	   *bucket = bucket_of(&guard->key);
 	TimestampTz now = GetCurrentStatementStartTimestamp();
-	ControlsTime time = time_of(ms);
+	ControlsTime time = time_of(ms + guard->planning_ms);
 	double		coin = pg_prng_double(&pg_global_prng_state);
 	ControlsVerdict verdict = CONTROLS_NO_HARM;
 	bool		due = false;
@@ -261,8 +271,12 @@ report(const ServoGuard *guard, PlannedStmt *stmt, double ms, const ServoOutcome
 	entry = find_entry(bucket, &guard->key);
 	if (entry && entry->controls.verdict == CONTROLS_NO_HARM)
 	{
-		if (out_of_resources)
+		entry->bar = !guard->may_alternate ? CONTROLS_CHANGE_ROWS :
+			is_too_slow(&entry->controls) ? CONTROLS_TOO_SLOW : CONTROLS_ALLOWED;
+		if (ending == OUT_OF_RESOURCES)
 			entry->controls.verdict = CONTROLS_RESOURCES;
+		else if (ending == BAD_DATA)
+			controls_add_error(&entry->controls, guard->is_control, entry->bar);
 		else
 			add_time(entry, guard, time, coin);
 		if (outcome && !guard->is_control)
@@ -274,7 +288,7 @@ report(const ServoGuard *guard, PlannedStmt *stmt, double ms, const ServoOutcome
 	SpinLockRelease(&bucket->mutex);
 
 	/* A control needs the stock plan, which only planning again can give. */
-	if (due && servo_marked(stmt->invalItems, SERVO_MARK_OFFER) != 0)
+	if (due && stmt && servo_marked(stmt->invalItems, SERVO_MARK_OFFER) != 0)
 		servo_retire_plan(stmt);
 
 	/* The statement and its context can hold parameter values. */
@@ -291,22 +305,31 @@ void
 servo_guard_report(const ServoGuard *guard, PlannedStmt *stmt, const ServoOutcome *outcome)
 {
 	/* Otherwise each session would run its cached plan once more. */
-	if (report(guard, stmt, outcome->ms, outcome, false))
+	if (report(guard, stmt, outcome->ms, outcome, TIMED))
 		servo_broadcast_replan();
 }
 
 /*
  * Call while the error is being handled.  A cancelled execution would have
- * taken at least this long.  Other errors say nothing about the rule.
+ * taken at least this long.  And the plan decides which rows meet a cast, a
+ * division or a function, so it can be the cause of an error in one of those.
+ * "stmt" is NULL if the session is ending.
  */
 void
 servo_guard_report_failure(ServoGuard *guard, PlannedStmt *stmt, double ms, int sqlstate)
 {
-	bool		out_of_resources = !guard->is_control &&
-		ERRCODE_TO_CATEGORY(sqlstate) == ERRCODE_INSUFFICIENT_RESOURCES;
+	int			category = ERRCODE_TO_CATEGORY(sqlstate);
 
-	if (servo_is_guarded(guard) && (out_of_resources || sqlstate == ERRCODE_QUERY_CANCELED))
-		(void) report(guard, stmt, ms, NULL, out_of_resources);
+	if (!servo_is_guarded(guard))
+		return;
+	if (sqlstate == ERRCODE_QUERY_CANCELED)
+		(void) report(guard, stmt, ms, NULL, TIMED);
+	else if (category == ERRCODE_INSUFFICIENT_RESOURCES && !guard->is_control)
+		(void) report(guard, stmt, ms, NULL, OUT_OF_RESOURCES);
+	else if (guard->changes_plan &&
+			 (category == ERRCODE_DATA_EXCEPTION || category == ERRCODE_CARDINALITY_VIOLATION ||
+			  category == ERRCODE_PLPGSQL_ERROR))
+		(void) report(guard, stmt, ms, NULL, BAD_DATA);
 	guard->key.dbid = InvalidOid;
 }
 

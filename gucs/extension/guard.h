@@ -23,6 +23,8 @@ typedef struct ServoGuard
 	ServoGuardKey key;			/* no dbid if it takes none */
 	bool		is_control;
 	bool		may_alternate;
+	bool		changes_plan;
+	double		planning_ms;	/* counts as its time, unless the plan is cached */
 	double		overhead_ms;	/* of a control, in planning again */
 } ServoGuard;
 

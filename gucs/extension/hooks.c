@@ -37,7 +37,6 @@ typedef struct Visit
 {
 	ServoExecution *execution;	/* NULL if we do not follow it */
 	ServoScope	scope;
-	instr_time	began;
 } Visit;
 
 /* How the statement that is being planned or started came to be run. */
@@ -58,7 +57,7 @@ begin_visit(Visit *visit, ServoExecution *execution, bool with_settings)
 {
 	visit->execution = execution;
 	if (execution)
-		INSTR_TIME_SET_CURRENT(visit->began);
+		INSTR_TIME_SET_CURRENT(execution->began);
 
 	if (execution && execution->applies && with_settings)
 		servo_scope_enter(&visit->scope, &execution->plan, &execution->execute);
@@ -67,20 +66,11 @@ begin_visit(Visit *visit, ServoExecution *execution, bool with_settings)
 }
 
 static inline void
-stop_clock(Visit *visit)
-{
-	instr_time	now;
-
-	INSTR_TIME_SET_CURRENT(now);
-	INSTR_TIME_ACCUM_DIFF(visit->execution->elapsed, now, visit->began);
-}
-
-static inline void
 end_visit(Visit *visit)
 {
 	servo_scope_leave(&visit->scope);
 	if (visit->execution)
-		stop_clock(visit);
+		servo_stop_clock(visit->execution);
 }
 
 /* Call in PG_CATCH. */
@@ -89,10 +79,7 @@ fail_visit(Visit *visit)
 {
 	servo_scope_unwind(&visit->scope);
 	if (visit->execution)
-	{
-		stop_clock(visit);
 		servo_execution_fail(visit->execution, geterrcode());
-	}
 	PG_RE_THROW();
 }
 

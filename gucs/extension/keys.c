@@ -38,6 +38,7 @@ typedef struct Fixed
 	Bitmapset **columns;		/* by range table index: the same in both */
 	Bitmapset **not_null;		/* ... and compared with "=" */
 	Bitmapset  *rows;			/* entries that gave both the same row */
+	Bitmapset  *unmatched;		/* entries that an outer join may null in one */
 	bool		same_group;		/* do they come from one group? */
 	bool		learnt;			/* anything, in this round? */
 } Fixed;
@@ -45,13 +46,28 @@ typedef struct Fixed
 static Fixed *follow_keys(Query *query, List *keys, int depth, bool grouped);
 static bool is_one_row(Fixed *fixed);
 
-/* In terms of the tables' own columns. */
+/* flatten_join_alias_vars can fail outside the planner, so do just the plain cases. */
+static Node *
+replace_join_columns(Node *node, Query *query)
+{
+	if (node && IsA(node, Var) && ((Var *) node)->varlevelsup == 0 && ((Var *) node)->varattno > 0)
+	{
+		RangeTblEntry *rte = rt_fetch(((Var *) node)->varno, query->rtable);
+		Node	   *source = rte->rtekind != RTE_JOIN ? NULL :
+			list_nth(rte->joinaliasvars, ((Var *) node)->varattno - 1);
+
+		return source && IsA(source, Var) ? replace_join_columns(source, query) : node;
+	}
+	return expression_tree_mutator(node, replace_join_columns, query);
+}
+
+/* In terms of the tables' own columns, as far as that is possible. */
 static Node *
 flatten(Query *query, Node *node)
 {
 	if (query->hasGroupRTE)
 		node = flatten_group_exprs(NULL, query, node);
-	return flatten_join_alias_vars(NULL, query, node);
+	return replace_join_columns(node, query);
 }
 
 static Var *
@@ -170,17 +186,26 @@ follow_joins(Fixed *fixed, Node *node)
 		JoinExpr   *join = (JoinExpr *) node;
 		Node	   *kept = join->jointype == JOIN_RIGHT ? join->rarg : join->larg;
 		Node	   *other = join->jointype == JOIN_RIGHT ? join->larg : join->rarg;
+		bool		same_outer_row;
 
 		if (join->jointype == JOIN_FULL)
+		{
+			fixed->unmatched = bms_add_members(fixed->unmatched, entries_in(node));
 			return;
+		}
 		follow_joins(fixed, kept);
 		if (join->jointype == JOIN_INNER)
 		{
 			follow_joins(fixed, other);
 			follow_equalities(fixed, join->quals, NULL);
+			return;
 		}
-		else if (bms_is_subset(entries_in(kept), fixed->rows))
+
+		same_outer_row = bms_is_subset(entries_in(kept), fixed->rows);
+		if (same_outer_row)
 			follow_equalities(fixed, join->quals, entries_in(other));
+		if (!same_outer_row || !IsA(other, RangeTblRef))
+			fixed->unmatched = bms_add_members(fixed->unmatched, entries_in(other));
 	}
 }
 
@@ -238,6 +263,10 @@ follow_subquery(Fixed *fixed, int rti, Query *subquery)
 	Fixed	   *inner;
 
 	if (fixed->depth == MAX_DEPTH || subquery->commandType != CMD_SELECT)
+		return;
+
+	/* Even with one row, it could give that to one and nulls to the other. */
+	if (bms_is_member(rti, fixed->unmatched) && fixed->not_null[rti] == NULL)
 		return;
 	foreach_node(TargetEntry, target, subquery->targetList)
 	{
@@ -337,6 +366,7 @@ follow_keys(Query *query, List *keys, int depth, bool grouped)
 	{
 		CHECK_FOR_INTERRUPTS();
 		fixed->learnt = false;
+		fixed->unmatched = NULL;
 		follow_joins(fixed, (Node *) query->jointree);
 		follow_entries(fixed, entries_in((Node *) query->jointree));
 	} while (fixed->learnt);

@@ -37,6 +37,13 @@ servo_is_kept(const ServoRule *rule)
 	return rule && rule->acts && !rule->pinned && rule->number != SERVO_REHEARSAL;
 }
 
+/* Can its plan differ from the stock plan of the same kind? */
+static inline bool
+servo_has_planner_settings(const ServoRule *rule)
+{
+	return (rule->plan.knobs & ~SERVO_KNOB(SERVO_PLAN_CACHE_MODE)) != 0;
+}
+
 extern void servo_match_init(void);
 extern bool servo_is_rehearsing(void);
 extern const char *servo_skip_name(ServoSkip skip);

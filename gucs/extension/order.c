@@ -13,12 +13,15 @@
 
 #include "access/htup_details.h"
 #include "catalog/pg_aggregate.h"
+#include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/tlist.h"
 #include "pgservo.h"
 #include "utils/lsyscache.h"
+#include "utils/syscache.h"
 
 typedef struct Search
 {
@@ -31,6 +34,7 @@ static const char *const order_names[] = {
 	[SERVO_ORDER_DISTINCT_ON] = "DISTINCT ON",
 	[SERVO_ORDER_WINDOW] = "window",
 	[SERVO_ORDER_AGGREGATE] = "aggregate",
+	[SERVO_ORDER_FUNCTION] = "function",
 	[SERVO_ORDER_WRITE] = "write",
 };
 
@@ -138,10 +142,20 @@ is_given(Node *limit)
 	return limit != NULL && !(IsA(limit, Const) && ((Const *) limit)->constisnull);
 }
 
+/* OFFSET 0 is the usual way to keep a subquery from being merged. */
+static bool
+is_zero(Node *offset)
+{
+	Const	   *constant = (Const *) strip_implicit_coercions(offset);
+
+	return IsA(constant, Const) && constant->consttype == INT4OID &&
+		DatumGetInt32(constant->constvalue) == 0;
+}
+
 static bool
 cuts_between_ties(Query *query)
 {
-	return is_given(query->limitOffset) ||
+	return (is_given(query->limitOffset) && !is_zero(query->limitOffset)) ||
 		(is_given(query->limitCount) && query->limitOption != LIMIT_OPTION_WITH_TIES);
 }
 
@@ -153,6 +167,25 @@ distinct_on_is_harmless(Query *query)
 
 	return servo_keys_fix_values(query, get_sortgrouplist_exprs(keys, query->targetList),
 								 outputs(query->targetList), false);
+}
+
+/* The planner may put its body, which we have not seen, in the place of the call. */
+static bool
+may_be_inlined(Node *call)
+{
+	HeapTuple	tuple;
+	Form_pg_proc function;
+	bool		result;
+
+	if (!IsA(call, FuncExpr) || !((FuncExpr *) call)->funcretset ||
+		!HeapTupleIsValid(tuple = SearchSysCache1(PROCOID,
+												  ObjectIdGetDatum(((FuncExpr *) call)->funcid))))
+		return false;
+	function = (Form_pg_proc) GETSTRUCT(tuple);
+	result = function->prolang == SQLlanguageId && function->provolatile != PROVOLATILE_VOLATILE &&
+		!function->proisstrict && !function->prosecdef;
+	ReleaseSysCache(tuple);
+	return result;
 }
 
 /* Returns true, which ends the walk. */
@@ -174,6 +207,8 @@ examine_node(Node *node, Search *search)
 		return found(search, SERVO_ORDER_AGGREGATE);
 	if (IsA(node, WindowFunc) && !window_is_harmless((WindowFunc *) node, search->query))
 		return found(search, SERVO_ORDER_WINDOW);
+	if (IsA(node, RangeTblFunction) && may_be_inlined(((RangeTblFunction *) node)->funcexpr))
+		return found(search, SERVO_ORDER_FUNCTION);
 
 	if (IsA(node, SubLink))
 	{
@@ -201,6 +236,10 @@ examine_query(Query *query, Search *search, bool rows_matter)
 		return found(search, SERVO_ORDER_DISTINCT_ON);
 	if (rows_matter && cuts_between_ties(query) && !has_harmless_ties(query))
 		return found(search, SERVO_ORDER_LIMIT);
+
+	/* One plan stops testing rows at the limit, and another tests them all. */
+	if (is_given(query->limitCount) && contain_volatile_functions((Node *) query->jointree))
+		return found(search, SERVO_ORDER_FUNCTION);
 
 	search->query = query;
 	ended = query_tree_walker(query, examine_node, search, QTW_IGNORE_JOINALIASES);

@@ -139,6 +139,7 @@ extern void servo_functions_init(void);
 
 extern void servo_find_cached_plans(void);
 extern void servo_retire_plans(bool (*test) (PlannedStmt *, void *), void *context);
+extern bool servo_is_prepared(const char *text);
 extern void servo_retire_plan(PlannedStmt *stmt);
 extern void servo_note_planning(int64 queryid, List *marks, uint32 cost_version);
 
@@ -171,6 +172,7 @@ typedef enum ServoOrder
 	SERVO_ORDER_DISTINCT_ON,
 	SERVO_ORDER_WINDOW,
 	SERVO_ORDER_AGGREGATE,
+	SERVO_ORDER_FUNCTION,
 	SERVO_ORDER_WRITE,
 } ServoOrder;
 
@@ -210,7 +212,8 @@ typedef enum ServoMark
 	SERVO_MARK_SKIP,			/* why that was not followed */
 	SERVO_MARK_CONTROL,			/* ... or that this is its control */
 	SERVO_MARK_SLOW_START,		/* the first row comes later than on stock */
-	SERVO_MARK_PLANNING_US,
+	SERVO_MARK_PLANNING_US,		/* what it took, if it is for one execution */
+	SERVO_MARK_REPLANNING_US,	/* ... and if it is to be cached */
 	SERVO_MARK_ORDER,
 	SERVO_MARK_MERGE_JOIN,
 	SERVO_MARK_REPORT,			/* the serial number of its ServoReport */

@@ -200,7 +200,7 @@ choose_plan(Planning *planning, List *rules, Query *query, PlannedStmt *stock)
 			disguise_cost(planning, stock, PROHIBITIVE_COST);
 			return skip_rule(planning, stock, SERVO_SKIP_PLAN_MODE);
 		}
-		if (rule->plan.count == 0)
+		if (!servo_has_planner_settings(rule))
 			return stock;
 		if (draws_control(planning, rule))
 		{
@@ -221,12 +221,18 @@ plan_stock_first(Planning *planning)
 	double		began = servo_clock();
 	PlannedStmt *stock = plan_under(planning, planning->query, NULL, true);
 	ServoOffer	offer = servo_offer(planning->queryid, planning->marks);
+	PlannedStmt *chosen;
+	bool		reused;
 
 	if (offer.version == 0)
 		return stock;
 	mark(planning, SERVO_MARK_OFFER, offer.version);
-	mark(planning, SERVO_MARK_PLANNING_US, Min((servo_clock() - began) * 1e6, PG_INT32_MAX));
-	return choose_plan(planning, offer.rules, query, stock);
+	chosen = choose_plan(planning, offer.rules, query, stock);
+
+	reused = planning->params == NULL && servo_is_prepared(planning->text);
+	mark(planning, reused ? SERVO_MARK_REPLANNING_US : SERVO_MARK_PLANNING_US,
+		 Min((servo_clock() - began) * 1e6, PG_INT32_MAX));
+	return chosen;
 }
 
 static bool
@@ -266,6 +272,17 @@ cost_version(const ServoOffer *offer)
 			return offer->version;
 	}
 	return 0;
+}
+
+static bool
+has_proved_rule(const ServoOffer *offer)
+{
+	foreach_ptr(ServoRule, rule, offer->rules)
+	{
+		if (servo_is_kept(rule) || rule->envelope)
+			return true;
+	}
+	return false;
 }
 
 static void
@@ -313,10 +330,13 @@ plan_statement(Planning *planning)
 	servo_note_planning(planning->queryid, planning->marks, cost_version(&offer));
 
 	/* This reads only catalogs, so the offer stays valid. */
-	if (explained || (offer.rules != NIL && servo_is_kept(llast(offer.rules))) ||
+	if (explained || has_proved_rule(&offer) ||
 		servo_find_experiment(planning->queryid) || servo_is_observed(planning->queryid))
 		planning->order = servo_examine_order(planning->query);
 	mark(planning, SERVO_MARK_ORDER, planning->order);
+
+	/* Where the order has ties, all pages of a listing must get one plan. */
+	planning->estimates.with_offsets = planning->order == SERVO_ORDER_HARMLESS;
 
 	if (explained || offer.version != 0)
 		planning->mode = plan_mode(planning);

@@ -28,6 +28,7 @@ extern const ServoReport *servo_report_of(PlannedStmt *stmt);
 typedef struct ServoEstimates
 {
 	MemoryContext context;		/* holds the list */
+	bool		with_offsets;	/* does an OFFSET count with its LIMIT? */
 	List	   *list;			/* of ServoEstimate */
 } ServoEstimates;
 

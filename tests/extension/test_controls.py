@@ -5,7 +5,8 @@ from statistics import mean
 
 import pytest
 
-from tests.extension.simulation import RUNS, compile_simulation, quantiles, tripped
+from tests.daemon.noise import RUNS
+from tests.extension.simulation import compile_simulation, quantiles, tripped
 
 CHANGE_ROWS = 1
 
@@ -17,6 +18,7 @@ class Scenario(Structure):
         ("gain", c_double),
         ("slowdown", c_double),
         ("control_speedup", c_double),
+        ("harmed_share", c_double),
         ("harm_from", c_int),
         ("executions", c_int),
         ("spikes", c_int),
@@ -25,14 +27,19 @@ class Scenario(Structure):
 
 
 @pytest.fixture(scope="module")
-def simulate(tmp_path_factory):
-    run = compile_simulation("controls", tmp_path_factory.mktemp("controls")).run_controls
+def library(tmp_path_factory):
+    return compile_simulation("controls", tmp_path_factory.mktemp("controls"))
+
+
+@pytest.fixture(scope="module")
+def simulate(library):
+    run = library.run_controls
     run.argtypes = (POINTER(Scenario), c_uint64, POINTER(c_double))
 
-    def runs(sigma, gain, slowdown=1, control_speedup=1, *, spikes=False, bar=0, after=1000):
+    def runs(sigma, gain, slowdown=1, control_speedup=1, *, share=1, spikes=False, bar=0):
         """The executions from the change to each run's trip, and the controls' mean cost."""
         scenario = Scenario(
-            quantiles(), sigma, gain, slowdown, control_speedup, after, 20_000, spikes, bar
+            quantiles(), sigma, gain, slowdown, control_speedup, share, 1000, 20_000, spikes, bar
         )
         costs = [c_double() for _ in range(RUNS)]
         trips = [run(byref(scenario), seed, byref(cost)) for seed, cost in enumerate(costs)]
@@ -78,3 +85,16 @@ def test_with_no_controls_only_lasting_harm_counts(simulate):
     assert (tripped(trips), cost) == (0, 0)
     trips, _ = simulate(0.15, 30, 10, bar=CHANGE_ROWS)
     assert within(trips, 50) >= 0.95
+
+
+def test_harm_to_a_few_heavy_calls_is_stopped_if_it_outweighs_the_gain(simulate):
+    trips, _ = simulate(0.15, 4, 150, share=0.2)
+    assert within(trips, 1000) >= 0.95
+    trips, _ = simulate(0.15, 30, 25, 100, share=0.2)
+    assert tripped(trips) <= 0.005
+
+
+def test_a_control_that_ran_during_a_stall_does_not_bar_later_ones(library):
+    expected = library.expected_after_stall
+    expected.argtypes, expected.restype = (c_double, c_double), c_double
+    assert expected(300, 10) < 50

@@ -88,7 +88,7 @@ def test_one_id_has_a_rule_for_each_envelope(app):
 def test_estimates_name_each_scan_whatever_the_plan(app):
     sql = (
         "SELECT * FROM ev JOIN orders o ON o.id = ev.id WHERE account = 7"
-        " AND ev.id IN (SELECT id FROM ev WHERE account = 1 LIMIT 5 OFFSET 2)"
+        " AND ev.id IN (SELECT id FROM ev WHERE account = 1 ORDER BY id LIMIT 5 OFFSET 2)"
     )
     estimates = explain(app, sql)["Servo"]["Estimates"]
     assert {7, 1000, 14500} <= set(estimates.values())
@@ -206,3 +206,11 @@ def test_a_malformed_envelope_is_refused(extension_server, envelope):
         with pytest.raises(psycopg.errors.InvalidParameterValue, match="invalid envelope"):
             keep_rule(conn, PROBE, {}, envelope=envelope)
         conn.rollback()
+
+
+def test_where_the_order_has_ties_every_page_gets_one_plan(app):
+    pages = "SELECT account, count(*) FROM ev GROUP BY account LIMIT 100 OFFSET {}"
+    first = pages.format(0)
+    keep_rule(app, first, {"enable_hashagg": False}, envelope=[region(app, first)])
+    listed = [row for n in range(3) for row in app.execute(pages.format(100 * n))]
+    assert sorted(listed) == app.execute(f"{pages.partition('LIMIT')[0]} ORDER BY 1").fetchall()

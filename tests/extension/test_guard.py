@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from tests.extension.helpers import keep_rule, rows, set_rule, stats, value, verdict
+from tests.support import wait_until
 
 PLAN_RULE, EXECUTE_RULE = ({"work_mem": "9MB"}, {}), ({}, {"work_mem": "9MB"})
 PROOF = {"baseline_ms": 50, "candidate_ms": 1}
@@ -28,7 +29,7 @@ def guard(conn):
 
 def run_until_suspended(conn, sql):
     for _ in range(400):
-        with suppress(psycopg.OperationalError):
+        with suppress(psycopg.OperationalError, psycopg.DataError):
             conn.execute(sql)
         if guard(conn)["suspended"]:
             break
@@ -122,3 +123,24 @@ def test_a_trial_never_alternates_where_the_rows_could_differ(patched_db):
 
     assert trial('{"work_mem": "9MB"}') == (0, 40)
     assert trial('{"pgservo.tuple_queue_size": "1MB"}') == (40, 0)
+
+
+def test_a_rule_whose_plan_meets_bad_data_is_suspended(app):
+    sql = "SELECT 1 / (current_setting('work_mem') <> '9MB')::int"
+    keep_rule(app, sql, *PLAN_RULE, evidence=PROOF)
+    assert run_until_suspended(app, sql)["suspended"] == "errors"
+    assert value(app, sql) == 1
+
+
+def test_errors_that_controls_have_too_leave_the_rule_alone(app):
+    sql = "SELECT 1 / (seconds < 0)::int FROM harm"
+    keep_rule(app, sql, *PLAN_RULE, evidence=PROOF)
+    assert run_until_suspended(app, sql)["suspended"] is None
+
+
+def test_a_call_that_ends_its_session_is_counted(extension_db, app):
+    sql = "SELECT pg_terminate_backend(pg_backend_pid()), pg_sleep(60)"
+    keep_rule(app, sql, *PLAN_RULE, evidence=PROOF)
+    with pytest.raises(psycopg.errors.AdminShutdown):
+        extension_db.connect().execute(sql)
+    wait_until(lambda: guard(app)["calls"] == 1, "the call to be counted")

@@ -14,6 +14,7 @@ CREATE TABLE parent (id int PRIMARY KEY, a int);
 CREATE TABLE heir () INHERITS (parent);
 CREATE UNIQUE INDEX ON c (b) WHERE id < 0;
 CREATE VIEW totals AS SELECT p_id, count(*) AS n FROM c GROUP BY p_id;
+CREATE FUNCTION page(n int) RETURNS SETOF c STABLE LANGUAGE sql AS 'TABLE c LIMIT 3 OFFSET n';
 CREATE VIEW some_c AS SELECT * FROM c LIMIT 5
 """
 FILL = """
@@ -33,6 +34,8 @@ CASES = {
         "SELECT a, a + 1 FROM c ORDER BY a LIMIT 5",
         "SELECT * FROM c ORDER BY a FETCH FIRST 5 ROWS WITH TIES",
         "SELECT * FROM c LIMIT ALL",
+        "SELECT count(*) FROM (SELECT * FROM c OFFSET 0) fenced",
+        "SELECT * FROM p, LATERAL (SELECT count(*) FROM c WHERE a = kind) n ORDER BY id LIMIT 2",
         "SELECT * FROM p WHERE code = 3 LIMIT 1",
         "SELECT count(*) FROM c LIMIT 1",
         "SELECT a, count(*) FROM c GROUP BY a ORDER BY 2, 1 LIMIT 2",
@@ -68,6 +71,10 @@ CASES = {
         "SELECT a, (SELECT name FROM p WHERE p.id = c.p_id) FROM c ORDER BY a LIMIT 5",
         "SELECT a, n FROM c, LATERAL (SELECT max(id) + c.b AS n FROM p) l ORDER BY a LIMIT 5",
         "SELECT * FROM some_c",
+        "SELECT a, name FROM c LEFT JOIN (SELECT * FROM p WHERE id = 1) s ON s.id = p_id"
+        " ORDER BY a LIMIT 3",
+        "SELECT c.id, j FROM c LEFT JOIN (p JOIN parent USING (id)) j ON j.id = p_id"
+        " ORDER BY c.id LIMIT 2",
         "SELECT * FROM p WHERE id IN (SELECT p_id FROM c LIMIT 5)",
         "WITH t AS (SELECT * FROM c LIMIT 5) SELECT sum(b) FROM t",
     ],
@@ -83,6 +90,10 @@ CASES = {
         "SELECT sum(x) FROM c",
         "SELECT any_value(b) FROM c",
         "SELECT ARRAY(SELECT b FROM c ORDER BY a)",
+    ],
+    "function": [
+        "SELECT * FROM page(3)",
+        "SELECT id FROM c WHERE pg_try_advisory_xact_lock(id) ORDER BY id LIMIT 1",
     ],
     "write": [
         "SELECT * FROM c FOR UPDATE SKIP LOCKED",
@@ -118,6 +129,7 @@ def random_statement(rng):
                 for on in ("p.id = p_id", "code = a", "p.id = p_id AND b = 1", "p.id = c.id")
             ],
             ("FROM p LEFT JOIN totals t ON t.p_id = p.id", ["p.id", "p_id", "n", "kind"]),
+            ("FROM c LEFT JOIN totals t ON t.p_id IS NULL AND a = 1", ["t.p_id", "n", "a"]),
             ("FROM (SELECT DISTINCT a, b FROM c) d JOIN p ON p.id = a", ["a", "b", "name"]),
         ]
     )
