@@ -1,7 +1,9 @@
 """A state file that cannot be used is reported, and never overwritten."""
 
+import re
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -61,3 +63,11 @@ def test_a_full_disk_is_named_and_loses_nothing(state_file):
 def test_history_without_a_file_is_empty_and_makes_none(cli, state_file):
     assert cli.json("history") == {"version": 1, "changes": []}
     assert not state_file.exists()
+
+
+def test_no_statement_needs_more_than_sqlite_3_34():
+    """The quick check. `make test-oldest` runs the statements on that release."""
+    newer = re.compile(r"\b(RETURNING|MATERIALIZED|STRICT|DROP COLUMN|unixepoch\()|->>")
+    modules = Path(journal.__file__).parent.glob("*.py")
+    found = [path.name for path in modules if newer.search(path.read_text("utf-8"))]
+    assert found == ["state.py"], "only State's docstring may name these"

@@ -12,6 +12,7 @@ from pgservo.records.server import Place
 from pgservo.store import journal
 from pgservo.store.state import State
 from pgservo.store.undo_state import UndoState
+from tests.support.databases import Database
 
 NOTICE = Change(Place("1", "node:5432", "shop"), "notice", "5", "", "x" * 500, None, None)
 PAGE = 4096
@@ -106,3 +107,13 @@ def test_pause_and_revert_finish(extension_db, cli, state_file, fault):
         extension_db.sql("SELECT pgservo.resume()")
     assert "without the state file" in cli("revert", "--all", "--yes", **options).stderr
     assert extension_db.sql("SELECT DISTINCT state::text FROM pgservo.rules") == [("reverted",)]
+
+
+def test_remove_rolls_back_and_drops_though_nothing_can_be_written(new_cluster, cli, state_file):
+    db = Database(new_cluster("extension"))
+    db.sql("CREATE EXTENSION pgservo")
+    cli("system", "set", "work_mem=6MB", "--yes", db=db)
+    done = cli("remove", "--yes", db=db, preexec_fn=no_more_than(0))
+    assert "without the state file" in done.stderr
+    assert db.value("SHOW work_mem") == "4MB"
+    assert db.sql("SELECT FROM pg_extension WHERE extname = 'pgservo'") == []

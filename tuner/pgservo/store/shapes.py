@@ -15,6 +15,7 @@ class _Rule(BaseModel):
     relations: list[str] | None
     reason: str
     evidence: dict[str, Any]
+    number: int = 1
 
 
 class _Trial(BaseModel):
