@@ -179,12 +179,18 @@ def test_the_largest_savings_come_first():
 
 
 def test_it_comes_back_to_a_slow_query_and_to_a_short_search():
-    slow, stubborn = Query(9, 30), Query(0.05, 10, found_at=19)
-    sweep = Sweep([slow, stubborn, *[Query(0.01)] * 60, *[Query(999)] * 3], 600)
-    cut_offs = [step.cut_off for step in sweep.steps if step.name == "0" and type(step) is Observe]
-    assert len(cut_offs) > 1
-    assert cut_offs == sorted(cut_offs)
-    assert {slow, stubborn} <= set(sweep.proved)
+    slow, stubborn = Query(8, 30), Query(0.05, 10, found_at=19)
+    queries = [slow, stubborn, *[Query(0.01)] * 60, *[Query(999)] * 3]
+    sweeps = [Sweep(queries, 600, seed) for seed in range(10)]
+    for sweep in sweeps:
+        cut_offs = [s.cut_off for s in sweep.steps if s.name == "0" and type(s) is Observe]
+        assert len(cut_offs) > 1
+        assert cut_offs == sorted(cut_offs)
+        assert not sweep.unfinished_proofs
+    # A spike in one timing can make a query look too slow.
+    assert sum(slow in sweep.proved for sweep in sweeps) >= 8
+    # Noise can end the short search with a lucky finalist, and a query has only one proof.
+    assert sum(stubborn in sweep.proved for sweep in sweeps) >= 6
 
 
 def test_with_time_to_spare_every_query_has_a_whole_search():

@@ -135,7 +135,9 @@ class Schedule:
     def may_try_another(self, query: Standing) -> bool:
         """Whether one more candidate leaves time to prove the best so far, and the finalists."""
         prices = self._prices(query)
-        own = CUT_OFF * prices.trial + prices.after_search(query.gain or _USUAL_GAIN)
+        # A gain that is in hand must not be lost for the sake of one more guess.
+        rest = _MARGIN * prices.after_search(query.gain) if query.gain else 0
+        own = CUT_OFF * prices.trial + (rest or prices.after_search(_USUAL_GAIN))
         return own <= self.left - self._held_back(but=query.name)
 
     def _observation(self, allowance: float) -> Observe | None:
