@@ -18,7 +18,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import psycopg
@@ -46,6 +45,10 @@ class Timing:
     grown: bool
     told_apart: bool
     """An estimate differs from the proved value's by more than a rule's margin."""
+    has_region: bool
+    """The rule was proved for this way of running the statement."""
+    acts: bool
+    """On a plan that is made for this value."""
     control_ms: float
     ruled_ms: float
     forced_ms: float | None
@@ -67,6 +70,11 @@ def run(session: Session, statement: Statement, way: str, values: Values) -> Non
         with session.transaction():
             psycopg.RawCursor(session).execute(f"DECLARE c CURSOR FOR {sql}", bound)
             session.execute("FETCH ALL FROM c").fetchall()
+
+
+def usual(seconds: Sequence[float]) -> float:
+    """The lower quartile: other work on the machine, and a rule's rare controls, only add time."""
+    return sorted(seconds)[len(seconds) // 4]
 
 
 def slowest(session: Session, statement: Statement) -> Values:
@@ -103,10 +111,15 @@ def sweep(cluster: Cluster, proved: Mapping[Statement, Values], budget: str) -> 
     return {entry["name"]: entry for entry in json.loads(done.stdout)["queries"]}
 
 
+def explain(session: Session, statement: Statement, values: Values) -> Any:
+    bound = [str(value) for value in values] if statement.bound else None
+    sql = statement.sql if bound else statement.with_literals(values)
+    cursor = psycopg.RawCursor(session).execute(f"EXPLAIN (SERVO, FORMAT JSON) {sql}", bound)
+    return cursor.fetchall()[0][0][0]["Servo"]
+
+
 def estimates(session: Session, statement: Statement, values: Values) -> Point:
-    explain = f"EXPLAIN (SERVO, FORMAT JSON) {statement.with_literals(values)}"
-    [([explained],)] = session.execute(explain).fetchall()
-    return Point("custom", explained["Servo"]["Estimates"])
+    return Point("custom", explain(session, statement, values)["Estimates"])
 
 
 def measure(
@@ -136,21 +149,24 @@ def measure(
                 if own or name != "forced"
             }
             for rounds in (ROUNDS, ROUNDS_WHEN_CLOSE):
-                ms = {name: 1000 * median(each) for name, each in interleave(arms, rounds).items()}
+                ms = {name: 1000 * usual(each) for name, each in interleave(arms, rounds).items()}
                 if ms["ruled"] < 0.8 * (BOUND * ms["control"] + BOUND_MS):
                     break
             seen = estimates(sessions["control"], statement, values)
             told_apart = distance(proved_estimates, seen) > ROWS_MARGIN
             times = ms["control"], ms["ruled"], ms.get("forced")
-            yield Timing(statement, way, grown, told_apart, *times)
+            has_region = way != "cursor" or "cursor" in plans
+            acts = explain(sessions["ruled"], statement, values)["Rule"] == "applied"
+            yield Timing(statement, way, grown, told_apart, has_region, acts, *times)
 
 
 def report(timings: Sequence[Timing]) -> None:
-    def kept(way: str | None) -> tuple[object, ...]:
-        own = [t for t in timings if t.forced_ms is not None and way in (None, t.way)]
+    def kept(title: str, way: str, has_region: bool = True) -> tuple[object, ...]:
+        proved = [t for t in timings if t.forced_ms is not None]
+        own = [t for t in proved if (t.way, t.has_region) == (way, has_region)]
         saved = sum(t.control_ms - t.ruled_ms for t in own)
         possible = sum(max(t.control_ms - (t.forced_ms or 0), 0) for t in own)
-        return way or "all", len(own), f"{possible:.0f} ms", f"{saved / (possible or 1):.0%}"
+        return title, len(own), f"{possible:.0f} ms", f"{saved / (possible or 1):.0%}"
 
     def worst(title: str, told_apart: bool, grown: bool) -> tuple[object, ...]:
         others = [t for t in timings if t.forced_ms is None]
@@ -161,8 +177,15 @@ def report(timings: Sequence[Timing]) -> None:
         case = f"{t.control_ms:.2f} ms to {t.ruled_ms:.2f} ms ({t.statement.name}, {t.way})"
         return title, len(found), over, case
 
-    ways = ("literals", "prepared", "cursor", None)
-    print_table(["Proved values, run as", "Calls", "Possible gain", "Kept"], map(kept, ways))
+    print_table(
+        ["Proved values", "Calls", "Possible gain", "Kept"],
+        [
+            kept("As literals", "literals"),
+            kept("Prepared", "prepared"),
+            kept("Through a cursor that the rule covers", "cursor"),
+            kept("Through a cursor that it leaves alone", "cursor", has_region=False),
+        ],
+    )
     print_table(
         ["Other values", "Calls", f"Over {BOUND}x + {BOUND_MS} ms", "Worst case"],
         [
@@ -172,10 +195,11 @@ def report(timings: Sequence[Timing]) -> None:
             worst("The same, after growth", told_apart=False, grown=True),
         ],
     )
-    for t in sorted(timings, key=lambda t: -t.share_of_bound)[:10]:
+    for t in sorted(timings, key=lambda t: (not t.told_apart, -t.share_of_bound)):
         if t.share_of_bound > 1:
             progress(
                 f"{t.statement.name}, {t.way}, told apart: {t.told_apart}, grown: {t.grown}, "
+                f"rule acts: {t.acts}, "
                 f"{t.control_ms:.2f} ms to {t.ruled_ms:.2f} ms: {t.statement.sql}"
             )
 

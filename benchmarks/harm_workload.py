@@ -121,7 +121,7 @@ class Statement:
     name: str
     table: str
     sql: str
-    """With placeholders. No two statements have one query id."""
+    """With placeholders. Statements that differ only in their table have one query id."""
     calls: tuple[Values, ...]
     bound: bool
     """The application binds its values, rather than writing them as literals."""

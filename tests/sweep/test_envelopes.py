@@ -141,6 +141,17 @@ def test_the_gain_survives_a_driver_that_would_get_a_generic_plan(
     assert "ev_pkey" in plans_made(db, sql, 1)[1]
 
 
+def test_forcing_custom_plans_can_be_the_whole_rule(extension_db, sweep_one):
+    db, sql = extension_db, FIRST.format("$1")
+    db.sql(FEW_ACCOUNTS.replace("196000", "199950"))
+    fixed = {"enable_indexscan": "on", "enable_bitmapscan": "on", "enable_seqscan": "on"}
+    assert plans_made(db, sql, 7)[0] == (5, 5)
+    query = {"sql": sql, "samples": [{"values": ["7"]}], "prepared": True, "baseline": fixed}
+    assert sweep_one(db, query, *APPLY)["settings"] == {"plan_cache_mode": "force_custom_plan"}
+    assert plans_made(db, sql, 7)[0] == (0, 10)
+    assert "still helps" in " ".join(sweep_one(db, query)["warnings"])
+
+
 def test_a_cursor_gets_the_rule_only_if_its_first_row_comes_no_later(events, sweep_one):
     # Without DISTINCT the stock plan allows WHERE CURRENT OF, and the server would keep it.
     sql = FIRST.format(7).replace("SELECT", "SELECT DISTINCT")

@@ -14,6 +14,8 @@ ALIKE = 1.25
 """Estimates that differ by less than this are within ANALYZE's noise: no bound can part them."""
 WIDEST_GAP = 10.0
 """Between two measured estimates that one region spans."""
+WIDEST_STEP = ROWS_MARGIN**2
+"""From one gain to the next, along an estimate on which some value lost."""
 MOST_REGIONS = 20
 """For each way of planning. The server takes 64 in all."""
 
@@ -79,6 +81,33 @@ def draw(
         if region and not any(covers(earlier, region) for earlier in regions):
             regions.append(region)
     return tuple(regions[:MOST_REGIONS])
+
+
+def trusted(
+    proved: Sequence[Point], gains: Sequence[Point], ties: Sequence[Point], lost: Sequence[Point]
+) -> tuple[list[Point], list[Point]]:
+    """The gains and ties that speak for the values around them, which were not tried.
+
+    Where a value lost, others with like estimates may too, whatever one of them did. Along such an
+    estimate only an unbroken chain of gains counts, starting from a proved value.
+    """
+    names = {name for point in proved for name in point.rows}
+    risky: set[str] = set()
+    for bad in lost:
+        own = min(proved, key=lambda point: distance(point, bad))
+        shared = own.rows.keys() & bad.rows.keys()
+        risky |= {n for n in shared if _factor(own.rows[n], bad.rows[n]) > ALIKE} or names
+
+    def near(point: Point, others: Sequence[Point], factor: float) -> bool:
+        return any(
+            all(_factor(point.rows.get(n, math.inf), other.rows.get(n, 1)) <= factor for n in risky)
+            for other in others
+        )
+
+    chain = list(proved)
+    while more := [p for p in gains if p not in chain and near(p, chain, WIDEST_STEP)]:
+        chain += more
+    return chain[len(proved) :], [point for point in ties if near(point, chain, ALIKE)]
 
 
 def covers(outer: Region, inner: Region) -> bool:

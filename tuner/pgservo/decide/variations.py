@@ -85,9 +85,8 @@ def _list(now: Sequence[str], statistics: Statistics) -> _Found:
 
 
 def _range(now: Sequence[str], statistics: Statistics) -> _Found:
-    known = statistics.histogram
-    if not known:
-        known = tuple(sorted((value for value, _ in statistics.common), key=_sort_key))
+    # The histogram leaves out the common values, which can be nearly all that there are.
+    known = sorted([*statistics.histogram, *dict(statistics.common)], key=_sort_key)
     if not known:
         return
     last = len(known) - 1

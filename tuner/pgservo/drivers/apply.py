@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from statistics import median
-from typing import Any
 
 from pgservo.changes.rules import RuleChanges
 from pgservo.decide.envelope import Point, holds
@@ -82,28 +81,21 @@ def install(target: Target, changes: RuleChanges, installation: Installation) ->
 
 def why_not_firing(target: Target, installation: Installation) -> str | None:
     subject, case, rule = installation.subject, installation.case, installation.rule
+    # A replay gets a generic plan by setting plan_cache_mode, which would override the rule's.
+    forcing = rule.settings != for_planner(rule.settings)
     if rule.envelope:
-        case = replace(case, mode=_modes(rule.envelope)[0])
+        case = replace(case, mode="custom" if forcing else _modes(rule.envelope)[0])
     with Replayer(target) as replayer:
         explained = replayer.explain(subject.with_rules(case, rule.settings), "VERBOSE, SERVO")
     servo = explained[0]["Servo"]
-    if forces_custom_plans(rule, servo):
-        return None
+    if forcing and not for_planner(rule.settings) and servo.get("Skip Reason") == "other_plan_mode":
+        return None  # It matches, and has nothing to do to a custom plan.
     if servo["Rule"] != "applied":
         return f"a new connection does not use it ({servo.get('Skip Reason', 'no rule matched')})."
     proved = subject.plan(for_planner(rule.settings), case)
     if shape(plan_from_explain(explained)) != shape(proved):
         return "on a new connection it gives another plan than the one that was proved."
     return None
-
-
-def forces_custom_plans(rule: Rule, servo: Mapping[str, Any]) -> bool:
-    """Whether EXPLAIN shows this rule turning a generic plan down, which it reports as a skip."""
-    return (
-        rule.settings != for_planner(rule.settings)
-        and (rule.envelope is None or "generic" in _modes(rule.envelope))
-        and (servo.get("Plan Mode"), servo.get("Skip Reason")) == ("generic", "other_plan_mode")
-    )
 
 
 def _modes(envelope: Envelope) -> list[Mode]:

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from pgservo.decide import losses
-from pgservo.drivers.apply import forces_custom_plans
+from pgservo.decide.envelope import holds
 from pgservo.drivers.sweep import QUERY_TROUBLE
-from pgservo.experiment.prober import SAME_PLAN, Prober, describe_change
+from pgservo.experiment.prober import SAME_PLAN, Prober, describe_change, point
 from pgservo.experiment.probes import Probe, samples
-from pgservo.experiment.subject import CUSTOM_PLANS, Subject
-from pgservo.knobs import describe
+from pgservo.experiment.subject import CONTROL, CUSTOM_PLANS, Case, Subject, for_planner
+from pgservo.knobs import Settings, describe
 from pgservo.records.rule import Rule
 from pgservo.records.tuning import Budget, Tuning
 
@@ -48,32 +48,24 @@ def judge_rules(
 
 
 def _judge(subject: Subject, tuning: Tuning, by_id: Mapping[int, list[Rule]]) -> Iterator[Harm]:
-    acting: dict[tuple[int, int], tuple[Rule, list[Probe]]] = {}
-    stock: set[Probe] = set()  # Calls that get a custom plan from the rule, and nothing else.
-    names = {name for q in subject.family for r in by_id.get(q, ()) for name in r.all_settings}
+    acting: dict[tuple[int, int], tuple[Rule, dict[Probe, Settings]]] = {}
     for at, probe in enumerate(samples(subject)[:_MOST_SAMPLES]):
-        [explained] = subject.replayer.explain(
-            subject.with_rules(probe.case, names), "VERBOSE, SERVO"
-        )
-        servo, found = explained["Servo"], by_id.get(explained.get("Query Identifier"), [])
-        relations = set(servo["Relations"])
+        [explained] = subject.explained(CONTROL, probe.case)
+        relations = set(explained["Servo"]["Relations"])
         found = [
-            rule for rule in found if rule.relations is None or set(rule.relations) == relations
+            rule
+            for rule in by_id.get(explained.get("Query Identifier"), [])
+            if rule.relations is None or set(rule.relations) == relations
         ]
-        rule = next((rule for rule in found if rule.number == servo.get("Rule Number")), None)
-        if rule and forces_custom_plans(rule, servo):
-            call = subject.with_rules(replace(probe.case, mode="custom"), names)
-            if subject.replayer.explain(call, "SERVO")[0]["Servo"]["Rule"] != "applied":
-                stock.add(probe)
-            acting.setdefault(rule.key, (rule, []))[1].append(probe)
-        elif rule and servo["Rule"] == "applied":
-            acting.setdefault(rule.key, (rule, []))[1].append(probe)
-        elif found and at == 0:
-            reason = servo.get("Skip Reason", "no rule matched")
-            reason = _SKIPS.get(reason, reason)
-            tuning.warn(f"{_named(rule or found[0])} does not act on this call: {reason}.")
+        if not found:
+            continue
+        rule, settings, reason = _effect(subject, probe.case, found)
+        if settings:
+            acting.setdefault(rule.key, (rule, {}))[1][probe] = settings
+        elif at == 0:
+            tuning.warn(f"{_named(rule)} does not act on this call: {_SKIPS.get(reason, reason)}.")
     for rule, probes in acting.values():
-        timed = _time(subject, tuning, rule, probes, stock)
+        timed = _time(subject, tuning, rule, probes)
         worst = min((pair for pair, _ in timed), key=losses.saving_ms, default=None)
         saving_ms = sum((calls or 1) * losses.saving_ms(pair) for pair, calls in timed)
         if worst is None:
@@ -89,16 +81,35 @@ def _judge(subject: Subject, tuning: Tuning, by_id: Mapping[int, list[Rule]]) ->
             tuning.warn(f"{_named(rule)} acts, and neither helps nor harms{same}.")
 
 
+def _effect(subject: Subject, case: Case, found: Sequence[Rule]) -> tuple[Rule, Settings, str]:
+    """The rule that the server picks, the settings that this call gets from it, and why none."""
+    forcing = None
+    if case.mode == "generic":
+        # A replay gets a generic plan by setting plan_cache_mode, which would override a rule's.
+        seen = point(subject, CONTROL, case)
+        holding = (rule for rule in found if rule.envelope is None or holds(rule.envelope, seen))
+        forcing = next((r for r in holding if r.settings != for_planner(r.settings)), None)
+    names = {name for rule in found for name in rule.all_settings}
+    call = subject.with_rules(replace(case, mode="custom") if forcing else case, names)
+    servo = subject.replayer.explain(call, "SERVO")[0]["Servo"]
+    rule = next((rule for rule in found if rule.number == servo.get("Rule Number")), found[0])
+    reason = servo.get("Skip Reason", "no rule matched")
+    if servo["Rule"] == "applied":
+        return rule, {**rule.all_settings, **(CUSTOM_PLANS if forcing else {})}, ""
+    if forcing and reason in ("outside_envelope", "other_plan_mode"):
+        return forcing, CUSTOM_PLANS, ""
+    return rule, {}, reason
+
+
 def _time(
-    subject: Subject, tuning: Tuning, rule: Rule, probes: Sequence[Probe], stock: set[Probe]
+    subject: Subject, tuning: Tuning, rule: Rule, probes: Mapping[Probe, Settings]
 ) -> list[losses.Timed]:
     if not tuning.baseline_ms:
         return []
     subject = subject.executing(rule.execute_settings)
     prober = Prober(subject, tuning.baseline_ms, _ANY_PLAN)
     timed = []
-    for probe in probes:
-        settings = CUSTOM_PLANS if probe in stock else rule.all_settings
+    for probe, settings in probes.items():
         if pair := prober.measure(replace(probe, subject=subject), settings, tuning.baseline_ms):
             timed.append(losses.Timed(pair, probe.calls))
     return timed

@@ -5,13 +5,15 @@ from dataclasses import replace
 from pgservo.experiment.subject import CONTROL, Subject
 from pgservo.pg.capabilities import read_settings
 from pgservo.pg.connection import ServerError
+from pgservo.records.server import Setting
 
 _OPERATORS_TO_PLAN_A_RELATION = 1000
 
 
-def cache_mode(subject: Subject) -> str:
-    """The application's plan_cache_mode."""
-    return _setting(subject, "plan_cache_mode")
+def may_force_custom_plans(subject: Subject) -> bool:
+    """A client that sets plan_cache_mode itself would make the server skip such a rule."""
+    setting = _setting(subject, "plan_cache_mode")
+    return "plan_cache_mode" not in subject.session and setting.source != "client"
 
 
 def goes_generic(subject: Subject) -> bool:
@@ -19,7 +21,7 @@ def goes_generic(subject: Subject) -> bool:
     cases = [replace(case, mode="custom") for case in subject.cases]
     if not cases[0].values:
         return False
-    if (mode := cache_mode(subject)) != "auto":
+    if (mode := _setting(subject, "plan_cache_mode").shown) != "auto":
         return mode == "force_generic_plan"
     try:
         generic = subject.plan(CONTROL, replace(cases[0], mode="generic")).root
@@ -30,10 +32,10 @@ def goes_generic(subject: Subject) -> bool:
     mean = sum(w * cost for w, cost in zip(weights, costs, strict=True)) / sum(weights)
     # The server counts the range table, which has an entry for each scan and for most joins.
     relations = 2 * sum(not node.children for node in generic.walk()) - 1
-    operator = float(_setting(subject, "cpu_operator_cost"))
+    operator = float(_setting(subject, "cpu_operator_cost").shown)
     return (generic.cost or 0) < mean + _OPERATORS_TO_PLAN_A_RELATION * operator * (relations + 1)
 
 
-def _setting(subject: Subject, name: str) -> str:
+def _setting(subject: Subject, name: str) -> Setting:
     call = replace(subject.call(CONTROL), mode="custom")
-    return subject.replayer.ask(call, lambda conn: read_settings(conn, [name]))[name].shown
+    return subject.replayer.ask(call, lambda conn: read_settings(conn, [name]))[name]

@@ -141,7 +141,8 @@ class Prober:
     def _same_plan(self, probe: Probe, settings: Settings) -> bool:
         stages = {catalog()[n].stage if n in catalog() else None for n in for_planner(settings)}
         control, candidate = self._outlines(probe, settings)
-        return stages <= {"plan"} and settings == for_planner(settings) and control == candidate
+        replanned = probe.case.mode == "generic" and settings != for_planner(settings)
+        return stages <= {"plan"} and not replanned and control == candidate
 
     def _key(self, probe: Probe, settings: Settings) -> object:
         """A cursor that is read to its end takes as long as the query, if their plans agree."""

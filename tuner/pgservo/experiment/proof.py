@@ -8,7 +8,7 @@ from statistics import median
 from pgservo.decide import envelope, guard, pairs
 from pgservo.decide.features import shape
 from pgservo.experiment.admission import SkipError
-from pgservo.experiment.plan_cache import cache_mode
+from pgservo.experiment.plan_cache import may_force_custom_plans
 from pgservo.experiment.prober import OutOfTimeError, Prober, describe_change, point
 from pgservo.experiment.probes import Probe
 from pgservo.experiment.subject import CONTROL, CUSTOM_PLANS, Case, Subject, for_planner
@@ -107,7 +107,9 @@ class Proof:
     def _with_custom_plans(self, contenders: Sequence[Trial]) -> Sequence[Trial]:
         """Adds the ways out of a generic plan. They go first, as only they tell values apart."""
         subject, baseline_ms = self.subject, self.tuning.baseline_ms
-        if subject.cases[0].mode != "generic" or not baseline_ms or cache_mode(subject) != "auto":
+        if subject.cases[0].mode != "generic" or not (
+            baseline_ms and may_force_custom_plans(subject)
+        ):
             return contenders
         alone = Trial(Candidate({}, {}, "custom plans"), "", 0)
         added, best_ms = [], baseline_ms

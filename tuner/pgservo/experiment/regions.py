@@ -115,12 +115,14 @@ class Regions:
         results = self.results.values()
         unfit = [r for r in results if r.loses or r.pair is None]
         untried = [seen for p, seen in self._planned().items() if p.seen and p not in self.results]
-        return envelope.draw(
+        gains, ties = envelope.trusted(
             self._held,
             gains=[r.point for r in results if r.gains],
             ties=[r.point for r in results if not r.gains and r not in unfit],
-            outside=[*(r.point for r in unfit), *self._refused, *untried],
+            lost=[r.point for r in results if r.loses],
         )
+        outside = [*(r.point for r in unfit), *self._refused, *untried]
+        return envelope.draw(self._held, gains, ties, outside)
 
     def inside(self) -> list[Result]:
         regions = self.envelope()

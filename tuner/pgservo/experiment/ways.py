@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pgservo.decide import envelope, losses
-from pgservo.experiment.plan_cache import cache_mode, goes_generic
+from pgservo.experiment.plan_cache import goes_generic, may_force_custom_plans
 from pgservo.experiment.prober import OutOfTimeError, Prober, point
 from pgservo.experiment.probes import Probe, other_values, samples, sibling_calls
 from pgservo.experiment.regions import Regions, Result
@@ -94,7 +94,7 @@ class Ways:
             if generic.hold(self._own):
                 self.held.append(generic)
                 return None
-            if cache_mode(self._subject) != "auto":
+            if not may_force_custom_plans(self._subject):
                 return generic
             failed = generic
         custom = self._way("custom")
@@ -136,7 +136,7 @@ class Ways:
             as_quick = not losses.loses(Pair(wanted.candidate_ms, found.candidate_ms))
             if not (held and as_quick) or any(r.loses for r in generic.results.values()):
                 forcing = self._forcing_custom_plans(custom.envelope())
-                if cache_mode(self._subject) == "auto" and forcing.hold(own):
+                if may_force_custom_plans(self._subject) and forcing.hold(own):
                     generic, held, self.settings = forcing, True, forcing.settings
             if held:
                 self.held.append(generic)

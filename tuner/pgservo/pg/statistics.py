@@ -23,7 +23,7 @@ def relation(conn: Connection, schema: str | None, name: str) -> Relation | None
                ARRAY(SELECT attname::text FROM pg_attribute
                      WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
                CASE WHEN c.relkind = 'v' THEN pg_get_viewdef(c.oid) END
-        FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
+        FROM pg_catalog.pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
         WHERE c.relname = %s::name AND (c.oid = %s::oid OR n.nspname = %s::name)
         """,
         (name, oid, schema),
@@ -40,7 +40,8 @@ def statistics(conn: Connection, column: Column) -> Statistics:
     rows = conn.rows(
         """
         SELECT most_common_vals::text::text[], most_common_freqs, histogram_bounds::text::text[]
-        FROM pg_stats WHERE schemaname = %s::name AND tablename = %s::name AND attname = %s::name
+        FROM pg_catalog.pg_stats
+        WHERE schemaname = %s::name AND tablename = %s::name AND attname = %s::name
         ORDER BY inherited DESC LIMIT 1
         """,
         list(column),
