@@ -1,5 +1,6 @@
 """A daemon that a test steps by hand, and an application whose costs the test decides."""
 
+import json
 import logging
 from contextlib import ExitStack
 
@@ -16,19 +17,15 @@ LOW = "64kB"
 # that it sleeps without and with that, so no verdict depends on how busy the machine is.
 QUERY = f"""
 SELECT current_setting('work_mem'), count(*),
-       public.nap(CASE current_setting('work_mem') WHEN '{LOW}' THEN %s::int ELSE %s::int END)
+       pg_sleep(CASE current_setting('work_mem') WHEN '{LOW}' THEN %s::int ELSE %s::int END / 1e3)
 FROM customers, generate_series(1, 2500) WHERE id = 1 AND name <> %s"""
 SECRET = "Mrs Confidential"
 HELPS, HURTS, RUINS = (4, 0), (0, 4), (0, 150)
+PROOF = {"speedup": 3000, "baseline_ms": 3000, "candidate_ms": 1}
 
 
 def cramp(db):
     db.sql(f"ALTER DATABASE {db.name} SET work_mem = '{LOW}'")
-    # A statement that calls a volatile function, such as pg_sleep, gets no trial.
-    db.sql(
-        "CREATE OR REPLACE FUNCTION public.nap(ms int) RETURNS void STABLE LANGUAGE plpgsql"
-        " AS 'BEGIN PERFORM pg_sleep(ms / 1e3); END'"
-    )
 
 
 class Rig(logging.Handler):
@@ -83,14 +80,37 @@ class Rig(logging.Handler):
         queryid = self.until("trial")["queryid"]
         self.db.sql(
             "SELECT pgservo._put_rule(queryid, settings, execute_settings, relations, 'kept',"
-            " 'By a test.', evidence) FROM pgservo.rules"
+            " 'By a test.', evidence) FROM pgservo.rules WHERE state = 'trial'"
         )
         self.daemon.cycle()
         return queryid
 
+    def explain(self, query, values):
+        [([explained],)] = self.app.execute(f"EXPLAIN (SERVO, FORMAT JSON) {query}", values)
+        return explained["Servo"]
+
+    def add_rule(self, query, values, settings, evidence=PROOF, envelope=None):
+        """A kept rule that can change the plan, as from a sweep."""
+        servo = self.explain(query, values)
+        self.db.sql(
+            "SELECT pgservo._write_rule(%s, %s, '{}', %s::text[]::regclass[], 'kept', '', %s,"
+            " NULL, %s)",
+            (
+                servo["Query Identifier"],
+                json.dumps(settings),
+                servo["Relations"],
+                json.dumps(evidence),
+                envelope and json.dumps(envelope),
+            ),
+        )
+
     def rule(self):
-        rows = self.app.execute("SELECT to_jsonb(r) FROM pgservo.rules AS r").fetchall()
-        return rows[0][0] if rows else None
+        """The one that was written last."""
+        return max(self.rules(), key=lambda rule: rule["changed_at"], default=None)
+
+    def rules(self):
+        rows = self.app.execute("SELECT to_jsonb(r) FROM pgservo.rules AS r ORDER BY number")
+        return [rule for (rule,) in rows]
 
     def said(self, event):
         return [message for name, message in self.events if name == event]

@@ -5,7 +5,7 @@ import random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pgservo.decide import guard, live, outline
+from pgservo.decide import guard, live, outline, watch
 from pgservo.decide.drift import Drift
 from pgservo.knobs import catalog
 from pgservo.records.live import Arms, Sighting, Sums
@@ -64,3 +64,22 @@ def test_plans_that_take_turns_are_no_change_but_a_new_one_is():
     drift = Drift()
     assert not any(map(drift.plan_changed, "aaabbabbbbbbbbaab"))
     assert [drift.plan_changed(shape) for shape in "cccccc"] == [False] * 4 + [True, False]
+
+
+@settings(derandomize=True)
+@given(st.floats(0.1, 2000), st.sampled_from([0.05, 0.1]))
+def test_a_watchs_controls_add_at_most_two_percent_to_a_statements_time(gain, wanted):
+    share = watch.control_share(gain, wanted) or 0
+    assert (1 - share) + share * gain <= 1.02 + 1e-12
+    assert share == wanted or gain > 1.2
+    assert share > 0 or gain > 10
+
+
+def test_only_queue_settings_may_alternate_where_the_rows_depend_on_the_plan():
+    counters = {"queue_stalls": 800, "queue_wait_ms": 80, "scan_chunks": 9e3, "scan_blocks": 9e3}
+    sighting = Sighting((), True, 2, 1, 1, counters, "LIMIT")
+    _, found = candidates(sighting, Usage(9, 900.0, temp_bytes=90 * MB))
+    allowed = {n for c in found if outline.may_alternate(sighting, c.settings) for n in c.settings}
+    assert "work_mem" in {name for candidate in found for name in candidate.settings}
+    assert "pgservo.tuple_queue_size" in allowed
+    assert all(name.startswith("pgservo.tuple_") for name in allowed)

@@ -55,7 +55,7 @@ def killed_after(steps, rig, goal, **config):
 @pytest.mark.parametrize("goal", ["trial", "rejected", "kept", "reverted"])
 def test_sigkill_between_any_two_steps_of_a_change(rig, goal):
     for steps in itertools.count(1):
-        rig.db.sql("TRUNCATE pgservo.rule")
+        rig.db.sql("DELETE FROM pgservo.rule")
         rig.state_file.unlink(missing_ok=True)
         config = {}
         if goal == "reverted":

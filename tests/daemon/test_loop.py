@@ -80,7 +80,7 @@ def test_a_winner_is_refused_if_other_queries_lost_more(rig):
 
 def test_a_changed_plan_is_announced_and_the_rule_goes_back_on_trial(rig):
     rig.start().keep()
-    rig.cycles(3)
+    rig.cycles(3, 15)
     rig.db.sql("ALTER TABLE customers DROP CONSTRAINT customers_pkey")
     assert "plan has changed" in rig.until("trial", cycles=6)["reason"]
     assert [c.summary for c in rig.history() if c.kind == "notice"] == ["plan changed"]
@@ -146,7 +146,7 @@ def test_roles_applications_and_queries_are_left_alone(rig):
 
 
 def test_the_memory_budget_bounds_the_candidate(rig):
-    rig.start(budget={"memory": "512kB"})
+    rig.start(budget={"memory": "300kB"})
     assert rig.until("trial")["execute_settings"] == {"work_mem": "256kB"}
 
 
@@ -174,12 +174,3 @@ def test_writes_are_never_tuned(rig):
             rig.app.execute(f"INSERT INTO sink {QUERY}", (0, 0, SECRET))
         rig.daemon.cycle()
     assert rig.rule() is None
-
-
-def test_the_first_rule_waits_for_a_person_if_a_publication_would_send_it(rig):
-    rig.db.sql("CREATE PUBLICATION everything FOR ALL TABLES")
-    rig.start(leave_alone={"roles": ["backup"]}).cycles(4)
-    assert rig.db.value("SELECT count(*) FROM pgservo.exclusion") == 0
-    rig.start().cycles(4)
-    assert rig.rule() is None
-    assert "everything" in rig.said("problem")[0]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from pgservo.drivers.daemon.replay_job import ReplayJob
 from pgservo.pg import statements
 from pgservo.pg.connection import Target, connect
 from pgservo.readers.counted import tunable
@@ -13,9 +14,9 @@ JOIN = misjudged(400).replace("%", "%%") + " WHERE a.note <> %s"
 REPLAY = {"replay": True, "budget": {"replay_time": "15s", "replay_share": 1}}
 
 
-def until(rig, condition, query=JOIN, app=None):
+def until(rig, condition, query=JOIN, app=None, value=SECRET):
     def turn():
-        (app or rig.app).execute(query, (SECRET,), prepare=False)
+        (app or rig.app).execute(query, (value,), prepare=False)
         rig.daemon.cycle()
         return condition()
 
@@ -49,6 +50,63 @@ def test_a_plan_rule_is_proved_approved_proved_again_and_retired(rig, cli):
     assert "faster" not in last.split(".")[0]
     assert rig.rule()["state"] == "stale"
     assert SECRET not in f"{rig.events}{rig.state_file.read_text('latin-1')}"
+
+
+def test_costly_calls_outside_every_envelope_earn_a_rule_of_their_own(rig):
+    rig.db.sql(f"ALTER DATABASE {rig.db.name} RESET work_mem")
+    app = rig.db.connect()
+    estimates = rig.explain(JOIN, (SECRET,))["Estimates"]
+    elsewhere = [{"plan": "custom", "rows": {name: [1e6, 2e6] for name in estimates}}]
+    rig.add_rule(JOIN, (SECRET,), {"enable_hashjoin": "off"}, envelope=elsewhere)
+    [first] = rig.rules()
+    rig.start(**REPLAY)
+    until(rig, lambda: rig.said("replay_ended"), app=app)
+    unchanged, second = rig.rules()
+    assert (unchanged["state"], unchanged["changed_at"]) == ("kept", first["changed_at"])
+    assert (second["state"], bool(second["envelope"])) == ("kept", True)
+    assert rig.explain(JOIN, (SECRET,))["Rule Number"] == second["number"]
+    rig.assert_explained()
+
+
+def test_a_rule_is_proved_again_only_on_calls_from_after_its_change(rig, monkeypatch):
+    replayed = []
+
+    def start(self, target, state, limits, query, settings, real=ReplayJob.__init__):
+        replayed.extend(sample.values[-1] for sample in query.samples)
+        real(self, target, state, limits, query, settings)
+
+    monkeypatch.setattr(ReplayJob, "__init__", start)
+    rig.db.sql("""
+        CREATE FUNCTION nap(ms int) RETURNS void STABLE LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_sleep(ms / 1e3); END'""")
+    page = "SELECT id, nap(length(%s)) FROM customers LIMIT 1"
+    rig.add_rule(page, (SECRET,), {"enable_seqscan": "off"})
+    rig.start(**REPLAY)
+    until(rig, lambda: rig.db.value("SELECT count(*) FROM pgservo._samples()"), page)
+    for _ in range(40):
+        rig.app.execute(page, (SECRET,), prepare=False)
+    rig.daemon.cycle()
+    assert rig.rule()["state"] == "stale"
+    until(rig, lambda: replayed, page, value="new")
+    assert set(replayed) == {"new"}
+
+
+def test_a_replay_takes_the_calls_of_one_tenant_that_has_no_rule(rig):
+    rig.db.sql("CREATE SCHEMA second; CREATE TABLE second.orders AS TABLE orders LIMIT 400")
+    rig.db.sql(f"ALTER DATABASE {rig.db.name} RESET work_mem")
+    app, theirs = rig.db.connect(), JOIN.replace("FROM orders", "FROM second.orders AS orders")
+    ours = JOIN.replace("FROM orders", "FROM orders AS orders")
+    rig.add_rule(ours, (SECRET,), {"enable_mergejoin": "off"})
+    rig.start(**REPLAY)
+
+    def ended():
+        app.execute(ours, (SECRET,), prepare=False)
+        return rig.said("replay_ended")
+
+    until(rig, ended, theirs, app)
+    found = [(rule["relations"], rule["state"]) for rule in rig.rules()]
+    assert found == [(["orders"], "kept"), (["second.orders"], "kept")]
+    assert rig.rules()[0]["settings"] == {"enable_mergejoin": "off"}
 
 
 def test_nothing_is_sampled_without_consent(rig):

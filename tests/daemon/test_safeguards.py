@@ -45,7 +45,7 @@ def test_a_dropped_rule_and_a_reverted_stale_one_wait_for_approval(rig, cli):
 
 def test_a_rule_that_is_over_budget_for_its_new_plan_is_not_tried_again(rig):
     rig.start().keep()
-    rig.cycles(3)
+    rig.cycles(3, 15)
     rig.configure(budget={"memory": "100kB"})
     rig.db.sql("ALTER TABLE customers DROP CONSTRAINT customers_pkey")
     rig.until("stale", cycles=6)
@@ -64,12 +64,12 @@ def test_a_trial_keeps_its_evidence_when_its_lease_lapses(rig):
     assert rig.rule()["state"] == "rejected"
 
 
-def test_advise_mode_lifts_no_exclusion_and_reports_an_unwatched_rule(rig):
+def test_advise_mode_lifts_no_exclusion_and_leaves_a_rule_to_the_servers_breaker(rig):
     queryid = rig.start(leave_alone={"applications": ["billing"]}).keep()
     rig.db.sql("SELECT pgservo._end_experiment(%s)", (queryid,))
     rig.start(mode="advise", replay=True)
     assert rig.db.sql("SELECT name FROM pgservo.exclusion") == [("billing",)]
-    assert "no control and no breaker" in rig.said("problem")[0]
+    assert rig.said("problem") == rig.db.sql("SELECT FROM pgservo._experiments()") == []
 
 
 def test_silent_rules_go_stale_and_dead_rows_are_dropped(rig, monkeypatch):

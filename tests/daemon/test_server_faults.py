@@ -98,15 +98,12 @@ def test_dropping_the_extension_leaves_advice(rig):
 
 def test_a_server_that_refuses_writes_has_its_harmful_trial_stopped_all_the_same(rig):
     rig.start().until("trial")
-    rig.db.sql("""
-        CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql
-        AS $$BEGIN RAISE disk_full USING MESSAGE = 'No space left on device'; END$$;
-        CREATE TRIGGER full_disk BEFORE INSERT ON pgservo.rule EXECUTE FUNCTION refuse()""")
+    rig.db.sql("ALTER FUNCTION pgservo._write_rule SET transaction_read_only = on")
     rig.effect = HURTS
     wait_until(lambda: rig.cycles(1, 30) or rig.said("problem"))
     rig.cycles(1)
     assert rig.call(40) == {LOW}
-    rig.db.sql("DROP TRIGGER full_disk ON pgservo.rule")
+    rig.db.sql("ALTER FUNCTION pgservo._write_rule RESET ALL")
     rig.until("rejected", cycles=1)
     rig.assert_explained()
 

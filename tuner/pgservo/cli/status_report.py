@@ -1,5 +1,6 @@
 """`pgservo status`, for a person and as JSON."""
 
+from collections import Counter
 from typing import Any
 
 from pgservo.cli import output
@@ -16,6 +17,10 @@ _NOT_DRAWING = {
     "tripped": "stopped by the breaker",
     "expired": "suspended: its lease ran out",
     None: "waiting for the daemon",
+}
+_NO_CONTROLS = {
+    "rows_depend_on_plan": "no controls, as they could get other rows",
+    "too_slow": "no controls, as they would run too long",
 }
 
 
@@ -59,8 +64,14 @@ def print_text(status: Status) -> None:
         output.show(
             f"Time saved, as measured against control: {_saved(sum(status.saved_ms.values()))}."
         )
+    rules_for = Counter(rule.queryid for rule in status.rules)
     rows = [
-        (rule.queryid, rule.state.value, _about_rule(status, rule)) for rule in status.rules
+        (
+            rule.queryid,
+            "suspended" if rule.in_force and status.suspended(rule) else rule.state.value,
+            [_which(rule) if rules_for[rule.queryid] > 1 else None, *_about_rule(status, rule)],
+        )
+        for rule in status.rules
     ] + [
         (p.queryid, "approved" if p.queryid in status.approved else "proposed", _about(status, p))
         for p in status.proposals
@@ -78,6 +89,11 @@ def print_text(status: Status) -> None:
     )
 
 
+def _which(rule: Rule) -> str:
+    relations = "any relations" if rule.relations is None else ", ".join(rule.relations)
+    return f"Rule {rule.number}, for {relations or 'no relation'}"
+
+
 def _about_rule(status: Status, rule: Rule) -> list[str | None]:
     experiment, arms = status.experiment(rule), status.arms(rule)
     running = experiment.status if experiment else None
@@ -90,16 +106,26 @@ def _about_rule(status: Status, rule: Rule) -> list[str | None]:
             _NOT_DRAWING.get(running),
         ]
     else:
-        saved, share = status.saved_ms.get(rule.queryid), status.coverage.get(rule.queryid, 1)
+        saved, share = status.saved_by_rule.get(rule.key), status.coverage.get(rule.queryid, 1)
+        stats, recent = status.stats.get(rule.key), status.recent_speedup(rule)
+        suspended = status.suspended(rule)
         facts = [
-            "suspended by the breaker" if running == "tripped" else None,
+            suspended and f"suspended by the server's breaker ({suspended})",
             gain and f"{gain} against {arms.control.n:,} controls",
+            f"{recent:.2f}x lately" if recent else None,
+            _NO_CONTROLS.get(stats.no_controls or "") if stats else None,
             f"saved {_saved(saved)}" if saved is not None else "saving not measured",
             f"covers {share:.0%} of the calls with this text" if share < 1 else None,
             f"last matched {rule.last_matched}" if rule.last_matched else "no match since start-up",
         ]
-    settings = describe(rule.all_settings)
-    return [settings, "; ".join(filter(None, facts)), rule.reason]
+    skips = Counter(status.skips.get(rule.queryid, {})).most_common()
+    skipped = ", ".join(f"{count:,} {reason}" for reason, count in skips)
+    return [
+        describe(rule.all_settings),
+        "; ".join(filter(None, facts)),
+        skipped and f"Calls of this query that skipped a rule: {skipped}",
+        rule.reason,
+    ]
 
 
 def _about(status: Status, proposal: Proposal) -> list[str | None]:
@@ -121,6 +147,8 @@ def _common_json(status: Status, rule: Rule) -> dict[str, Any]:
     return {
         "queryid": str(rule.queryid),
         "query": status.texts.get(rule.queryid),
+        "number": rule.number,
+        "relations": rule.relations,
         "state": rule.state,
         "settings": dict(rule.settings),
         "execute_settings": dict(rule.execute_settings),
@@ -129,12 +157,17 @@ def _common_json(status: Status, rule: Rule) -> dict[str, Any]:
         "control_calls": arms.control.n,
         "candidate_calls": arms.candidate.n,
         "speedup": live.speedup(arms),
+        "skips": status.skips.get(rule.queryid, {}),
     }
 
 
 def _rule_json(status: Status, rule: Rule) -> dict[str, Any]:
+    stats = status.stats.get(rule.key)
     return _common_json(status, rule) | {
-        "saved_ms": status.saved_ms.get(rule.queryid),
+        "suspended": status.suspended(rule),
+        "recent_speedup": status.recent_speedup(rule),
+        "no_controls": stats and stats.no_controls,
+        "saved_ms": status.saved_by_rule.get(rule.key),
         "coverage": status.coverage.get(rule.queryid),
         "last_matched": rule.last_matched,
     }

@@ -1,26 +1,56 @@
 """What has been tried for a query, and when to try again.
 
-It lives in the `evidence` of the query's row in the rules table, which stays after a rejection.
-So it survives a failover, and the loss of the state file.
+It lives in the `evidence` of a row in the rules table, which stays after a rejection. So it
+survives a failover, and the loss of the state file. Each set of relations has its own.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
 
 from pgservo.knobs import Settings, describe
+from pgservo.records.daemon import Proposal
 from pgservo.records.rule import Rule, RuleState
+
+Relations = tuple[str, ...] | None
 
 _DAY = 86_400
 _FORGOTTEN_AFTER = 7 * _DAY
 _MOST_REMEMBERED = 20
 
 
+def concerns(rule: Rule, relations: Relations) -> bool:
+    """Whether it could match a call on these relations. None stands for any."""
+    return rule.relations is None or relations is None or set(rule.relations) == set(relations)
+
+
+def row_for(rules: Iterable[Rule], relations: Relations) -> Rule | None:
+    """Of one query's rules, the one that holds these relations, or else held them last."""
+    return max(
+        (rule for rule in rules if concerns(rule, relations)),
+        key=lambda r: (r.in_force, r.state is RuleState.TRIAL, written_at(r), r.number),
+        default=None,
+    )
+
+
+def replay_row(rules: Iterable[Rule], relations: Relations) -> Rule | None:
+    """As `row_for`, for calls that fall outside the envelope of every rule in force."""
+    return row_for((rule for rule in rules if not (rule.in_force and rule.envelope)), relations)
+
+
+def still_open(proved: Proposal, rules: list[Rule], now: float) -> bool:
+    """Whether nothing has taken the calls that a replay proved these settings for."""
+    in_force = (rule for rule in rules if rule.in_force and concerns(rule, proved.relations))
+    overtaken = any(written_at(rule) >= proved.made_at for rule in in_force)
+    return not overtaken and due(replay_row(rules, proved.relations), now)
+
+
 def started(rule: Rule, earlier: Rule | None, now: float, approved: bool) -> Rule:
-    """A new rule, which takes over the memory of the one that it replaces."""
+    """A new rule, which takes over the row and the memory of the one that it replaces."""
     evidence = {**rule.evidence, "approved": approved}
     if earlier and _age(earlier, now) < _FORGOTTEN_AFTER:
         evidence |= {k: v for k, v in earlier.evidence.items() if k in ("tried", "failures")}
-    return replace(rule, evidence=evidence)
+    return replace(rule, evidence=evidence, number=earlier.number if earlier else rule.number)
 
 
 def ended(rule: Rule, state: RuleState, reason: str, back_off: float, blamed: bool) -> Rule:
@@ -35,6 +65,11 @@ def ended(rule: Rule, state: RuleState, reason: str, back_off: float, blamed: bo
         "retry_after": min(back_off * 2 ** min(failures, 30), _DAY),
     }
     return replace(rule, state=state, reason=reason, evidence={**rule.evidence, **memory})
+
+
+def to_prove_again(rule: Rule) -> Rule:
+    """Marks a rule for `--replay`, which restores it from `stale` if it wins again."""
+    return replace(rule, evidence={**rule.evidence, "prove_again": True})
 
 
 def reverted_by_hand(rule: Rule, reason: str) -> Rule:
@@ -71,10 +106,14 @@ def tried(rule: Rule | None, settings: Settings, now: float) -> bool:
     return settings == own or _key(settings) in rule.evidence.get("tried", ())
 
 
+def written_at(rule: Rule) -> float:
+    return datetime.fromisoformat(rule.changed_at).timestamp() if rule.changed_at else 0
+
+
 def _key(settings: Settings) -> str:
     return describe(dict(sorted(settings.items())))
 
 
 def _age(rule: Rule, now: float) -> float:
     # Unsigned, so that a clock that was put back by a year does not mean a year's wait.
-    return abs(now - datetime.fromisoformat(rule.changed_at).timestamp()) if rule.changed_at else 0
+    return abs(now - written_at(rule)) if rule.changed_at else 0

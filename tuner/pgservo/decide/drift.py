@@ -18,14 +18,14 @@ _BLOCK_SECONDS = 3600
 
 @dataclass
 class Baseline:
-    """What is usual for one query."""
+    """What is usual for one query, or for the calls under one rule."""
 
     shapes: list[str] = field(default_factory=list)
     """Fingerprints of the first plans seen, and of any that later came and went."""
     means_ms: list[float] = field(default_factory=list)
     """Of the first blocks of calls."""
     under: str | None = None
-    """When the rule that shapes its plan was written, if it has one."""
+    """When its rule was written, if it has one."""
 
 
 @dataclass
@@ -55,6 +55,11 @@ class Drift:
             [],
         )
         return True
+
+    @property
+    def slowing(self) -> bool:
+        """Its latest calls were slow, though not yet for long enough to say so."""
+        return bool(self._slow_ms)
 
     def slowed(self, usage: Usage, now: float) -> tuple[float, float] | None:
         """Takes each cycle's calls. Returns the usual and the present mean, once far apart."""

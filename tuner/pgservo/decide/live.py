@@ -14,6 +14,7 @@ FEWEST_TO_KEEP = 300
 MOST_EXECUTIONS = 20_000
 
 _FEWEST_TO_REJECT = 30
+_FEWEST_FOR_A_SAVING = 3
 _WORTH_KEEPING = 1.03
 _FALSE_WIN_ODDS = 1000
 _TUNING = 0.02
@@ -78,7 +79,7 @@ def interval(arms: Arms) -> tuple[float, float] | None:
 
 def saved_ms(arms: Arms) -> float | None:
     """What the candidate's executions would have cost on control, less what they did cost."""
-    if arms.control.n < 10:
+    if arms.control.n < _FEWEST_FOR_A_SAVING:
         return None
     return arms.candidate.n * mean(arms.control) - arms.candidate.ms
 

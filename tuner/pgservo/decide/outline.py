@@ -7,7 +7,7 @@ from dataclasses import replace
 from pgservo.decide import guard
 from pgservo.decide.guard import Situation
 from pgservo.decide.proposers import propose
-from pgservo.knobs import amount
+from pgservo.knobs import Settings, amount
 from pgservo.records.live import Sighting
 from pgservo.records.plan import Plan, PlanNode
 from pgservo.records.statements import Usage
@@ -47,6 +47,22 @@ def candidates(situation: Situation, usage: Usage) -> list[Candidate]:
         if all(situation.catalog[name].stage == "execute" for name in guess.settings)
         and not guard.objection(situation, guess.settings)
     ]
+
+
+def may_alternate(sighting: Sighting, settings: Settings) -> bool:
+    """Whether calls with these settings and calls without them are sure to get the same rows.
+
+    The queue settings act only under a Gather, whose order is arbitrary already.
+    """
+    return not sighting.rows_depend_on or all(n.startswith("pgservo.tuple_") for n in settings)
+
+
+def why_no_trial(sighting: Sighting) -> str:
+    return (
+        f"Its rows can depend on the plan or on memory ({sighting.rows_depend_on}), so a live "
+        "trial could give some calls other rows. Only --replay, which compares the rows, or a "
+        "sweep can prove a rule for it."
+    )
 
 
 def _for_spill(situation: Situation, usage: Usage) -> Iterator[Candidate]:

@@ -4,23 +4,45 @@ import math
 from collections import deque
 from itertools import accumulate
 
+from pgservo.decide import live
 from pgservo.records.live import Arms
 
 USUAL_SHARE = 0.05
 STEP = 500
 """Executions between tests."""
 
-_WINDOWS = (500, 2000, 8000)
+TURN = 8000
+"""Executions that a rule is watched for, while another waits."""
+BUDGET = 0.02
+"""What controls may add to the time that a statement takes under its rule."""
+
+_WINDOWS = (500, 2000, TURN)
+_LEAST_SHARE = 0.002
 _ALARM = 3.5
 _SLOWER_IN_LOG = math.log(1.25)
 _NOISY_SIGMA = 0.8
 
 
-def control_share(trial: Arms) -> float:
+def wanted_share(trial: Arms) -> float:
     """A query whose times vary widely needs more controls to show harm."""
     arm = trial.control
     variance = arm.log_squared / arm.n - (arm.log / arm.n) ** 2 if arm.n else 0
     return 0.1 if variance > _NOISY_SIGMA**2 else USUAL_SHARE
+
+
+def control_share(gain: float, wanted: float = USUAL_SHARE) -> float | None:
+    """What the budget allows a rule that is `gain` times as fast; None if too few for a test.
+
+    Each control costs `gain - 1` calls under the rule more than it need have.
+    """
+    share = min(wanted, BUDGET / (gain - 1)) if gain > 1 else wanted
+    return share if share >= _LEAST_SHARE else None
+
+
+def overspent(watched: Arms) -> bool:
+    """Whether its controls cost more than the budget, even at the least that the gain can be."""
+    least_gain, _ = live.interval(watched) or (1, 1)
+    return watched.control.n * (least_gain - 1) > BUDGET * watched.n
 
 
 class Watch:

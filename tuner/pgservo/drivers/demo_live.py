@@ -23,7 +23,8 @@ SCALE = 0.1
 
 _QUERY = """
 SELECT max(rest) FROM (
-    SELECT avg(length(note)) OVER (ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) AS rest
+    SELECT avg(length(note)) OVER (
+        ORDER BY hashtext(note) RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) AS rest
     FROM (SELECT DISTINCT l_comment AS note FROM lineitem
           WHERE l_orderkey <= (SELECT %s::int)) AS notes) AS averages"""
 _MANY, _FEW = 12_000, 10

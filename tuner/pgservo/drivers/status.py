@@ -11,7 +11,7 @@ from pgservo.pg import live, presence, rules, statements
 from pgservo.pg.capabilities import inspect
 from pgservo.pg.connection import Connection
 from pgservo.records.daemon import Heartbeat, Proposal, Saving
-from pgservo.records.live import Arms, Experiment, experiment_for
+from pgservo.records.live import Arms, Experiment, Key, RuleStats, experiment_for
 from pgservo.records.rule import Rule, RuleState
 from pgservo.records.server import Server
 from pgservo.store import system_changes
@@ -28,9 +28,13 @@ class Status:
     paused: bool = False
     rules: list[Rule] = field(default_factory=list)
     experiments: dict[int, Experiment] = field(default_factory=dict)
+    stats: dict[Key, RuleStats] = field(default_factory=dict)
+    skips: dict[int, dict[str, int]] = field(default_factory=dict)
+    """By query id and reason: the server does not count them for each rule."""
     proposals: list[Proposal] = field(default_factory=list)
     approved: set[int] = field(default_factory=set)
     saved_ms: dict[int, float] = field(default_factory=dict)
+    saved_by_rule: dict[Key, float] = field(default_factory=dict)
     texts: dict[int, str] = field(default_factory=dict)
     coverage: dict[int, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -39,8 +43,19 @@ class Status:
         return experiment_for(rule, self.experiments)
 
     def arms(self, rule: Rule) -> Arms:
-        experiment = self.experiment(rule)
-        return experiment.arms if experiment else Arms()
+        measured = self.stats.get(rule.key) or self.experiment(rule)
+        return measured.arms if measured else Arms()
+
+    def suspended(self, rule: Rule) -> str | None:
+        """Why the server's breaker has stopped it."""
+        stats, experiment = self.stats.get(rule.key), self.experiment(rule)
+        return (stats and stats.suspended) or (experiment.trip_reason if experiment else None)
+
+    def recent_speedup(self, rule: Rule) -> float | None:
+        stats = self.stats.get(rule.key)
+        if not (stats and stats.recent_ms and stats.recent_control_ms):
+            return None
+        return stats.recent_control_ms / stats.recent_ms
 
     def progress(self, rule: Rule) -> float:
         return verdict.progress(self.arms(rule))
@@ -49,11 +64,12 @@ class Status:
 def read_status(conn: Connection, state_path: Path | None) -> Status:
     status = Status(inspect(conn), presence.holder(conn))
     if status.server.has_rules:
-        rules.require(conn, status.server, "_experiments")
+        rules.require(conn, status.server, "_experiments", "_stat_rules", "_stat_skips")
         status.paused = rules.switched_off(conn, status.server)
         active = (RuleState.TRIAL, RuleState.KEPT, RuleState.PINNED)
         status.rules = [rule for rule in rules.read_all(conn) if rule.state in active]
         status.experiments = live.experiments(conn)
+        status.stats, status.skips = live.rule_stats(conn), live.skips(conn)
     else:
         status.paused = pause.is_paused(conn, status.server, state_path)
     shelved: dict[str, Saving] = {}
@@ -66,7 +82,9 @@ def read_status(conn: Connection, state_path: Path | None) -> Status:
         status.warnings.append(f"Proposals and earlier savings are not shown. {error}")
     if status.daemon_pid and not status.heartbeat and not status.warnings:
         status.warnings.append(f"The daemon has not written to {path}. Name its file with --state.")
-    status.saved_ms = savings.by_query(shelved, savings.present(status.rules, status.experiments))
+    now = savings.present(status.stats)
+    status.saved_ms = savings.by_query(shelved, now)
+    status.saved_by_rule = savings.by_rule(shelved, now)
     queryids = [rule.queryid for rule in status.rules] + [p.queryid for p in status.proposals]
     try:
         if queryids:

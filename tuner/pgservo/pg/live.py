@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from pgservo.pg.connection import Connection
+from pgservo.pg.connection import Connection, ServerError
 from pgservo.pg.rules import relation_oids
 from pgservo.pg.statements import THIS_DATABASE
-from pgservo.records.live import Arms, Experiment, Sighting, Sums
+from pgservo.records.live import Arms, Experiment, Key, RuleStats, SampledCall, Sighting, Sums
 from pgservo.records.rule import Rule
 from pgservo.records.workload import Sample
 
@@ -25,6 +25,7 @@ FUNCTIONS = (
     "_observe",
     "_observations",
     "_stat_queries",
+    "_stat_rules",
     "_stat_skips",
     "_last_matched",
 )
@@ -32,24 +33,37 @@ FUNCTIONS = (
 
 _SUMS = "calls, sum_ms, sumsq_ms, sum_ln, sumsq_ln"
 _MOST_OBSERVED = 32
+_LIMIT_EXCEEDED = "53400"
 
 
 def experiments(conn: Connection) -> dict[int, Experiment]:
     """Those that still bear on their query's rule."""
     rows = conn.rows(
         f"""
-        SELECT queryid, generation, kind, execute_settings, status, trip_reason, {_SUMS}, errors
+        SELECT queryid, generation, kind, execute_settings, status, trip_reason, number,
+               {_SUMS}, errors
         FROM pgservo._experiments() WHERE status <> 'superseded' ORDER BY queryid, arm DESC
         """
     )
-    return {
-        queryid: Experiment(
-            generation, kind, settings, status, trip, Arms(Sums(*control), Sums(*candidate[6:]))
-        )
-        for (queryid, generation, kind, settings, status, trip, *control), candidate in zip(
-            rows[::2], rows[1::2], strict=True
-        )
-    }
+    found = {}
+    for control, candidate in zip(rows[::2], rows[1::2], strict=True):
+        queryid, generation, kind, settings, status, trip, number = control[:7]
+        arms = Arms(Sums(*control[7:]), Sums(*candidate[7:]))
+        found[queryid] = Experiment(generation, kind, settings, status, trip, number, arms)
+    return found
+
+
+def rule_stats(conn: Connection) -> dict[Key, RuleStats]:
+    """Of each kept rule that has run since it was written."""
+    rows = conn.rows(
+        """
+        SELECT queryid, number, calls, total_ms, controls, control_ms, recent_ms, recent_control_ms,
+               no_controls, suspended, extract(epoch FROM stats_since)::float8,
+               extract(epoch FROM last_call)::float8, plan_fingerprint::text
+        FROM pgservo._stat_rules()
+        """
+    )
+    return {(queryid, number): RuleStats(*rest) for queryid, number, *rest in rows}
 
 
 def watch_blocks(conn: Connection, seen: Mapping[int, int]) -> dict[int, list[tuple[int, Arms]]]:
@@ -76,9 +90,15 @@ def start_trial(conn: Connection, rule: Rule, seconds: float, candidate_runs: in
     )
 
 
-def start_watch(conn: Connection, queryid: int, control_share: float) -> None:
-    """With no lease: its breaker is most needed while the daemon is away."""
-    conn.rows("SELECT pgservo._start_watch(%s::bigint, %s)", (queryid, control_share))
+def start_watch(conn: Connection, queryid: int, control_share: float) -> bool:
+    """False if the server has no room. It has no lease, so it outlasts the daemon."""
+    try:
+        conn.rows("SELECT pgservo._start_watch(%s::bigint, %s)", (queryid, control_share))
+    except ServerError as error:
+        if error.sqlstate != _LIMIT_EXCEEDED:
+            raise
+        return False
+    return True
 
 
 def renew(conn: Connection, queryid: int, seconds: float) -> None:
@@ -116,8 +136,11 @@ def sightings(conn: Connection) -> dict[int, Sighting]:
                 'scan_chunk_max', coalesce(max(scan_chunk_max), 0))) AS counters
             FROM pgservo._stat_queries()
             WHERE {THIS_DATABASE} AND arm IN ('none', 'control') AND calls > 0 GROUP BY queryid)
-        SELECT queryid, relations::text[], read_only, workers_planned, hash_tables, buffers,
-               coalesce(counters, '{{}}')
+        SELECT queryid, ARRAY(
+                   SELECT (pg_identify_object('pg_catalog.pg_class'::regclass, r, 0)).identity
+                   FROM unnest(relations) AS r ORDER BY 1),
+               read_only, workers_planned, hash_tables, buffers, coalesce(counters, '{{}}'),
+               rows_depend_on
         FROM pgservo._observations() LEFT JOIN counted USING (queryid)
         WHERE relations IS NOT NULL AND NOT EXISTS (
             SELECT FROM unnest(relations) AS r LEFT JOIN pg_catalog.pg_class AS c ON c.oid = r
@@ -145,33 +168,43 @@ def short_of_workers(conn: Connection) -> list[int]:
     return [queryid for (queryid,) in rows]
 
 
-def samples(conn: Connection) -> list[tuple[int, str, str, Sample]]:
-    """Each with its query id, role and search_path. They hold personal data: never log them."""
+def samples(conn: Connection) -> list[SampledCall]:
+    """The typical ones first, and of those the newest."""
     rows = conn.rows(
-        "SELECT queryid, role, search_path, param_values, param_types::regtype[]::text[], query,"
-        " slowest FROM pgservo._samples() ORDER BY slowest, taken_at DESC"
+        """
+        SELECT queryid, role, search_path, ms, extract(epoch FROM taken_at)::float8,
+               param_values, param_types::regtype[]::text[], query, slowest
+        FROM pgservo._samples() ORDER BY slowest, taken_at DESC
+        """
     )
     return [
-        (queryid, role, path, Sample(tuple(values or ()), tuple(types or ()), sql, heavy=slowest))
-        for queryid, role, path, values, types, sql, slowest in rows
+        SampledCall(
+            queryid,
+            role,
+            path,
+            ms,
+            at,
+            Sample(tuple(values or ()), tuple(types or ()), sql, 1, slow),
+        )
+        for queryid, role, path, ms, at, values, types, sql, slow in rows
     ]
 
 
-def skip_reasons(conn: Connection, queryid: int) -> str | None:
-    reasons: str | None = conn.value(
-        "SELECT string_agg(reason, ', ') FROM pgservo._stat_skips()"
-        f" WHERE {THIS_DATABASE} AND queryid = %s",
-        (queryid,),
-    )
-    return reasons
-
-
-def with_dropped_relations(conn: Connection) -> set[int]:
+def skips(conn: Connection) -> dict[int, dict[str, int]]:
+    """For each query id, the calls that ran without a rule of its, by reason."""
     rows = conn.rows(
-        "SELECT queryid FROM pgservo.rules, unnest(relations) AS r"
+        "SELECT queryid, jsonb_object_agg(reason, skips) FROM pgservo._stat_skips()"
+        f" WHERE {THIS_DATABASE} GROUP BY queryid"
+    )
+    return dict(rows)
+
+
+def with_dropped_relations(conn: Connection) -> set[Key]:
+    rows = conn.rows(
+        "SELECT queryid, number FROM pgservo.rules, unnest(relations) AS r"
         " WHERE NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = r)"
     )
-    return {queryid for (queryid,) in rows}
+    return set(rows)
 
 
 def exclusions(conn: Connection) -> dict[str, list[str]]:

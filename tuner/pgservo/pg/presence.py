@@ -7,6 +7,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from pgservo.errors import UnsafeError
 from pgservo.pg.capabilities import may_set
 from pgservo.pg.connection import Connection, ServerError, Target, connect
+from pgservo.pg.pooler import is_pooled
 
 _LOCK = (0x70677376, 1)  # "pgsv"
 _TRIAL_LOCK = (0x70677376, 0x74)  # "pgsv", "t"
@@ -39,8 +40,7 @@ def own_session(target: Target, harm: str) -> Connection:
     """A session with short time limits. `harm` says why it must not go through a pooler."""
     conn = connect(target)
     try:
-        # A pooler hands out a made-up process id.
-        if conn.value("SELECT pg_catalog.pg_backend_pid()") != conn.driver.info.backend_pid:
+        if is_pooled(conn, target):
             raise UnsafeError(
                 f"This connection goes through a pooler, where {harm}.",
                 "Connect to the server directly.",

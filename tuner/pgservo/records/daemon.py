@@ -18,6 +18,10 @@ class Proposal:
     speedup: float | None = None
     obstacle: str | None = None
     """Why it cannot go to trial here, if it cannot."""
+    relations: tuple[str, ...] | None = None
+    """Those that it is for, where several sets share the query id; None if they are not known."""
+    made_at: float = 0.0
+    """When a replay proved it, by the server's clock."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Saving:
 
     queryid: int
     ms: float
+    number: int = 1
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,10 @@ from operator import add
 from typing import Literal, NamedTuple
 
 from pgservo.records.rule import Rule, RuleState
+from pgservo.records.workload import Sample
+
+Key = tuple[int, int]
+"""A rule's query id and number."""
 
 
 class Sums(NamedTuple):
@@ -45,15 +49,43 @@ class Experiment:
     settings: Mapping[str, str]
     status: Literal["running", "tripped", "expired"]
     trip_reason: str | None
+    number: int | None
+    """Of the query's rule that it concerns."""
     arms: Arms
 
 
 def experiment_for(rule: Rule, experiments: Mapping[int, Experiment]) -> Experiment | None:
     found = experiments.get(rule.queryid)
-    if found and found.kind == "trial":
+    if found is None or found.number != rule.number:
+        return None
+    if found.kind == "trial":
         fits = rule.state is RuleState.TRIAL and found.settings == rule.execute_settings
         return found if fits else None
     return found if rule.state is RuleState.KEPT else None
+
+
+@dataclass(frozen=True)
+class RuleStats:
+    """A row of `pgservo.stat_rules`: a kept rule's calls since it was written, and its controls."""
+
+    calls: int
+    total_ms: float
+    controls: int
+    control_ms: float
+    recent_ms: float | None
+    recent_control_ms: float | None
+    no_controls: str | None
+    """Why its latest call could not have been a control."""
+    suspended: str | None
+    """Why the server's breaker has stopped it."""
+    since: float
+    last_call: float | None
+    shape: str | None
+    """The fingerprint of its latest plan: never that of a control, or of a call that skipped it."""
+
+    @property
+    def arms(self) -> Arms:
+        return Arms(Sums(self.controls, self.control_ms), Sums(self.calls, self.total_ms))
 
 
 @dataclass(frozen=True)
@@ -69,3 +101,17 @@ class Sighting:
     """Sorts and tuple stores, likewise."""
     counters: Mapping[str, float] = field(default_factory=dict)
     """For a mean execution, named as the columns of `pgservo.stat_queries`."""
+    rows_depend_on: str | None = None
+    """What in it, such as a LIMIT, can give other rows under another plan or with more memory."""
+
+
+@dataclass(frozen=True)
+class SampledCall:
+    """One call that the server kept. It holds personal data: never log or store it."""
+
+    queryid: int
+    role: str
+    search_path: str
+    ms: float
+    taken_at: float
+    sample: Sample = field(repr=False)

@@ -2,7 +2,7 @@
 
 from pgservo.controllers.query.ledger import Ledger
 from pgservo.errors import Error, NoConnectionError
-from pgservo.pg import live, rules
+from pgservo.pg import live
 from pgservo.records.change import Change
 from pgservo.records.daemon import Proposal
 from pgservo.store import journal
@@ -24,8 +24,6 @@ def exclude(ledger: Ledger) -> bool:
         journal.settle(cycle.state, cut_short.id, "done" if cut_short.after == before else "failed")
     if before == wanted or not _may_matter(ledger):
         return before == wanted
-    if warning := rules.publication_warning(cycle.conn):
-        raise Error(warning, "The daemon waits until a person has written a rule.")
 
     summary = "; ".join(f"{kind}: {', '.join(names) or 'none'}" for kind, names in wanted.items())
     reason = "From the daemon's configuration."
@@ -47,6 +45,4 @@ def _may_matter(ledger: Ledger) -> bool:
     if ledger.auto or ledger.cycle.config.replay:
         return True
     approvals = ledger.cycle.shelf("approval", Proposal)
-    return any(map(ledger.manages, ledger.survey.rules.values())) or bool(
-        approvals and approvals.all()
-    )
+    return any(map(ledger.manages, ledger.survey.rules)) or bool(approvals and approvals.all())

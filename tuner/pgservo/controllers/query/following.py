@@ -1,82 +1,150 @@
-"""Says when a costly or ruled query changes, and has its rule proved again or retired."""
+"""Says when a costly or ruled query changes, and has its rule proved again or retired.
+
+A kept rule is followed on the calls that ran under it alone. Its controls, the calls that skip it
+and those of the query's other rules have other plans and times, and are no news about it.
+"""
 
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from pgservo.controllers.query import trials
 from pgservo.controllers.query.ledger import Ledger
+from pgservo.decide import attempts
 from pgservo.decide.drift import Baseline, Drift
+from pgservo.records.live import Key, RuleStats
 from pgservo.records.rule import Rule, RuleState
+from pgservo.records.statements import Usage
 from pgservo.units import describe_duration
+
+_PLAN_CHANGED = "Its plan has changed."
+_FEWEST_CONTROLS = 3
 
 
 @dataclass
 class _Followed:
     drift: Drift
-    saved: Baseline | None = None
+    saved: Baseline
     doubt: str | None = None
-    """Why its kept rule's proof no longer applies, until that has been acted on."""
+    """Why the rule's proof no longer applies, until that has been acted on."""
+    slow_from: RuleStats | None = None
+    """The server's sums when its present run of slow calls began."""
 
 
 class Following:
     def __init__(self) -> None:
-        self._followed: dict[int, _Followed] = {}
+        self._queries: dict[int, Drift] = {}
+        self._rules: dict[Key, _Followed] = {}
 
     def step(self, ledger: Ledger) -> None:
-        cycle, survey = ledger.cycle, ledger.survey
-        in_force = {queryid for queryid, rule in survey.rules.items() if rule.in_force}
-        wanted = in_force | {cost.queryid for cost in survey.top}
-        self._followed = {queryid: self._follower(ledger, queryid) for queryid in wanted}
-        if survey.paused:
+        if ledger.survey.paused:
             return
-        for queryid, followed in self._followed.items():
-            rule = survey.rules.get(queryid)
-            if queryid in survey.ran:
-                followed.doubt = _notice(ledger, queryid, followed.drift, rule) or followed.doubt
-            if followed.doubt and rule and rule.state is RuleState.KEPT and ledger.manages(rule):
+        self._follow_queries(ledger)
+        self._follow_rules(ledger)
+        self._save(ledger)
+
+    def _follow_queries(self, ledger: Ledger) -> None:
+        """Those with no kept rule. There is nothing to do about them but to say it."""
+        survey = ledger.survey
+        pinned = {rule.queryid: rule.changed_at for rule in survey.in_state(RuleState.PINNED)}
+        kept = {rule.queryid for rule in survey.in_state(RuleState.KEPT)}
+        earlier, self._queries = self._queries, {}
+        for queryid in ({cost.queryid for cost in survey.top} | pinned.keys()) - kept:
+            drift, under = earlier.get(queryid), pinned.get(queryid)
+            if not drift or drift.usual.under != under:
+                drift = Drift(Baseline(under=under))
+            self._queries[queryid] = drift
+            if queryid in survey.ran and ledger.has_time:
+                _notice(ledger, queryid, drift, survey.shapes.get(queryid), survey.ran[queryid])
+
+    def _follow_rules(self, ledger: Ledger) -> None:
+        survey = ledger.survey
+        earlier, self._rules = self._rules, {}
+        for rule in survey.in_state(RuleState.KEPT):
+            followed, ran = earlier.get(rule.key), survey.ran_under.get(rule.key)
+            if not followed or followed.drift.usual.under != rule.changed_at:
+                if not ran:
+                    continue
+                followed = _recall(ledger, rule)
+            self._rules[rule.key] = followed
+            if ran and ledger.has_time:
+                followed.doubt = _doubt(ledger, rule, followed, ran) or followed.doubt
+            if not ledger.manages(rule):
+                followed.doubt = None
+            elif followed.doubt and ledger.has_time:
                 _prove_again(ledger, rule, followed.doubt)
-                continue
-            followed.doubt = None
-            shelf = cycle.shelf("baseline", Baseline)
-            if shelf and queryid in in_force and followed.saved != followed.drift.usual:
-                shelf.put(queryid, followed.drift.usual)
-                followed.saved = deepcopy(followed.drift.usual)
 
-    def _follower(self, ledger: Ledger, queryid: int) -> _Followed:
-        rule = ledger.survey.rules.get(queryid)
-        in_force = rule if rule and rule.in_force else None
-        under = in_force.changed_at if in_force and in_force.settings else None
-        if (followed := self._followed.get(queryid)) and followed.drift.usual.under == under:
-            return followed
-        shelf = ledger.cycle.shelf("baseline", Baseline)
-        usual = shelf.all().get(str(queryid)) if shelf and in_force else None
-        return _Followed(Drift(usual if usual and usual.under == under else Baseline(under=under)))
+    def _save(self, ledger: Ledger) -> None:
+        """So that a change which comes while the daemon is down is seen afterwards."""
+        state, shelf = ledger.cycle.state, ledger.cycle.shelf("baseline", Baseline)
+        new = {k: f for k, f in self._rules.items() if not f.doubt and f.saved != f.drift.usual}
+        if not (state and shelf and new):
+            return
+        with state.transaction():
+            for key, followed in new.items():
+                shelf.put(_name(key), followed.drift.usual)
+        for followed in new.values():
+            followed.saved = deepcopy(followed.drift.usual)
 
 
-def _notice(ledger: Ledger, queryid: int, drift: Drift, rule: Rule | None) -> str | None:
-    """A change that casts doubt on the query's rule."""
-    shape = ledger.survey.shapes.get(queryid)
+def _name(key: Key) -> str:
+    return "{}/{}".format(*key)
+
+
+def _recall(ledger: Ledger, rule: Rule) -> _Followed:
+    shelf = ledger.cycle.shelf("baseline", Baseline)
+    usual = shelf.get(_name(rule.key)) if shelf else None
+    if not usual or usual.under != rule.changed_at:
+        usual = Baseline(under=rule.changed_at)
+    return _Followed(Drift(usual), deepcopy(usual))
+
+
+def _notice(
+    ledger: Ledger, queryid: int, drift: Drift, shape: str | None, ran: Usage
+) -> str | None:
+    """Announces a change, if there is one, and returns what it said."""
     if shape and drift.plan_changed(shape):
-        ledger.notice("plan_changed", queryid, message := "Its plan has changed.")
-        return message
-    means = drift.slowed(ledger.survey.ran[queryid], ledger.cycle.now)
-    if not means:
+        event, message = "plan_changed", _PLAN_CHANGED
+    elif means := drift.slowed(ran, ledger.cycle.now):
+        usual, now = (describe_duration(ms / 1000) for ms in means)
+        event, message = "slower", f"Its mean time has gone from {usual} to {now}."
+    else:
         return None
-    usual, now = (describe_duration(ms / 1000) for ms in means)
-    ledger.notice("slower", queryid, message := f"Its mean time has gone from {usual} to {now}.")
-    # Load slows a good plan too, and that is the worst moment to lose it.
-    still_ahead = rule and rule.settings and means[1] < rule.evidence.get("baseline_ms", 0)
-    return None if still_ahead else message
+    ledger.notice(event, queryid, message)
+    ledger.changed.add(queryid)
+    return message
+
+
+def _doubt(ledger: Ledger, rule: Rule, followed: _Followed, ran: Usage) -> str | None:
+    now = ledger.survey.stats[rule.key]
+    before = followed.slow_from or now
+    change = _notice(ledger, rule.queryid, followed.drift, now.shape, ran)
+    followed.slow_from = before if followed.drift.slowing else None
+    # Load slows a good rule too, and that is the worst moment to lose it. Only controls from the
+    # same moments can tell; where there are none, the server's breaker has the say.
+    return change if change == _PLAN_CHANGED or _behind(before, now) else None
+
+
+def _behind(before: RuleStats, now: RuleStats) -> bool:
+    calls, controls = now.calls - before.calls, now.controls - before.controls
+    if before.since != now.since or min(calls, controls) < _FEWEST_CONTROLS:
+        return False
+    return (now.total_ms - before.total_ms) / calls > (
+        now.control_ms - before.control_ms
+    ) / controls
 
 
 def _prove_again(ledger: Ledger, rule: Rule, doubt: str) -> None:
-    if not rule.settings and rule.queryid in ledger.survey.sightings:
+    survey = ledger.survey
+    sighting, others = survey.sightings.get(rule.queryid), survey.rules_of(rule.queryid)
+    alone = not any(
+        r.in_force and r is not rule and attempts.concerns(r, rule.relations) for r in others
+    )
+    if sighting and alone and not (rule.settings or rule.envelope):
+        if survey.on_trial(rule.queryid) or not attempts.concerns(rule, sighting.relations):
+            return  # It waits for its turn, or for a call on its own relations.
         why, approved = rule.evidence.get("why", ""), bool(rule.evidence.get("approved"))
         preface = f"{doubt} The rule must prove itself again."
         if trials.start(ledger, rule.queryid, rule.execute_settings, why, approved, preface):
             return
-    # The mark is for `--replay`, which restores the rule if it wins again.
-    marked = replace(rule, evidence={**rule.evidence, "prove_again": True})
-    ledger.end(
-        marked, RuleState.STALE, f"{doubt} The rule's proof no longer applies.", blamed=False
-    )
+    reason = f"{doubt} The rule's proof no longer applies."
+    ledger.end(attempts.to_prove_again(rule), RuleState.STALE, reason, blamed=False)

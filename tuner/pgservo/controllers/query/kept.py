@@ -1,4 +1,4 @@
-"""The watch on rules in force, against their controls."""
+"""Takes back kept rules: those that lose to their live controls, and those that cannot apply."""
 
 import math
 from collections.abc import Mapping
@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 
 from pgservo.controllers.query import trials
 from pgservo.controllers.query.ledger import Ledger
-from pgservo.decide import live
-from pgservo.decide.watch import USUAL_SHARE, Watch
+from pgservo.decide import attempts, live
+from pgservo.decide.watch import Watch
 from pgservo.pg import live as server
-from pgservo.records.live import Arms
+from pgservo.records.live import Arms, Key, RuleStats
 from pgservo.records.rule import Rule, RuleState
+from pgservo.units import describe_duration
 
 Blocks = Mapping[int, list[tuple[int, Arms]]]
 
@@ -26,72 +27,84 @@ class _Watched:
 class KeptRules:
     def __init__(self) -> None:
         self._watched: dict[int, _Watched] = {}
-        self._reported: set[tuple[int, str | None]] = set()
+        self._reported: set[tuple[Key, str | None]] = set()
 
-    def watch(self, ledger: Ledger) -> None:
-        survey = ledger.survey
-        self._reported &= {(rule.queryid, rule.changed_at) for rule in survey.rules.values()}
-        dropped = server.with_dropped_relations(ledger.cycle.conn)
+    def judge(self, ledger: Ledger) -> None:
+        cycle, survey = ledger.cycle, ledger.survey
+        self._reported &= {(rule.key, rule.changed_at) for rule in survey.rules}
         generations = {each.generation for each in survey.experiments.values()}
         self._watched = {g: each for g, each in self._watched.items() if g in generations}
         seen = {generation: each.block for generation, each in self._watched.items()}
-        blocks = server.watch_blocks(ledger.cycle.conn, seen)
-        for rule in survey.in_state(RuleState.KEPT) + survey.in_state(RuleState.TRIAL):
-            if rule.queryid in dropped:
+        blocks = server.watch_blocks(cycle.conn, seen)
+        for rule in survey.in_state(RuleState.KEPT):
+            stats = survey.stats.get(rule.key)
+            if stats and stats.suspended:
+                self._end_suspended(ledger, rule, stats)
+            elif reason := self._harm(ledger, rule, blocks):
+                self._end(ledger, rule, RuleState.REVERTED, reason, urgent=True)
+
+        dropped = server.with_dropped_relations(cycle.conn)
+        alone = set(cycle.config.leave_alone.queries)
+        for rule in survey.in_state(RuleState.TRIAL) + survey.in_state(RuleState.KEPT):
+            if rule.key in dropped:
                 reason = "A relation that it was proved on has been dropped."
                 self._end(ledger, rule, RuleState.STALE, reason, blamed=False)
-            elif rule.queryid in ledger.cycle.config.leave_alone.queries:
+            elif rule.queryid in alone:
                 reason = "The configuration says to leave this query alone."
                 self._end(ledger, rule, RuleState.REVERTED, reason, blamed=False)
-            elif rule.state is RuleState.KEPT:
-                self._check_controls(ledger, rule, blocks)
 
-    def draw_controls(self, ledger: Ledger) -> None:
-        """Has the server watch each kept rule that it can: it forgets them at a restart."""
-        cycle, survey = ledger.cycle, ledger.survey
-        for rule in survey.in_state(RuleState.KEPT):
-            if not rule.execute_settings or survey.experiment(rule) or cycle.server.standby:
-                continue
-            if ledger.manages(rule):
-                with cycle.attempt():
-                    share = rule.evidence.get("control_share", USUAL_SHARE)
-                    server.start_watch(cycle.conn, rule.queryid, share)
-            else:
-                cycle.problems.append(
-                    f"The rule for query {rule.queryid} has no control and no breaker, as nobody "
-                    "approved it. Use auto mode, or revert it."
-                )
         for queryid in server.short_of_workers(cycle.conn):
-            if queryid in survey.rules and survey.rules[queryid].in_force:
+            if any(rule.in_force for rule in survey.rules_of(queryid)):
                 cycle.problems.append(
-                    f"The rule for query {queryid} gets under half of the workers that its plan "
+                    f"A rule for query {queryid} gets under half of the workers that its plan "
                     "asks for. Raise max_parallel_workers, or revert it."
                 )
 
-    def _check_controls(self, ledger: Ledger, rule: Rule, blocks: Blocks) -> None:
+    def _end_suspended(self, ledger: Ledger, rule: Rule, stats: RuleStats) -> None:
+        """The server forgets a suspension when it restarts, so the row must say it."""
+        reason = trials.describe_trip(stats.suspended or "")
+        if stats.suspended == "slower_than_proof":
+            # Load alone can do that, and only a replay can tell.
+            self._end(ledger, attempts.to_prove_again(rule), RuleState.STALE, reason, blamed=False)
+            return
+        if stats.suspended == "slowdown" and stats.recent_ms and stats.recent_control_ms:
+            times = (
+                describe_duration(ms / 1000) for ms in (stats.recent_ms, stats.recent_control_ms)
+            )
+            reason += " Lately a call took {}, against {} on control.".format(*times)
+        self._end(ledger, rule, RuleState.REVERTED, reason)
+
+    def _harm(self, ledger: Ledger, rule: Rule, blocks: Blocks) -> str | None:
         experiment = ledger.survey.experiment(rule)
         if experiment is None:
-            return
+            return None
         watched = self._watched.setdefault(experiment.generation, _Watched())
         for number, block in blocks.get(experiment.generation, ()):
             watched.block, watched.harm = number, watched.harm or watched.watch.harm(block)
         if experiment.trip_reason:
-            self._end(ledger, rule, RuleState.REVERTED, trials.describe_trip(experiment))
-        elif live.fails_more(experiment.arms):
-            self._end(ledger, rule, RuleState.REVERTED, trials.describe_errors(experiment.arms))
-        elif watched.harm:
-            reason = f"It has become slower: {_describe_harm(watched.harm)}."
-            self._end(ledger, rule, RuleState.REVERTED, reason)
+            return trials.describe_trip(experiment.trip_reason)
+        if live.fails_more(experiment.arms):
+            return trials.describe_errors(experiment.arms)
+        return f"It has become slower: {_describe_harm(watched.harm)}." if watched.harm else None
 
     def _end(
-        self, ledger: Ledger, rule: Rule, state: RuleState, reason: str, blamed: bool = True
+        self,
+        ledger: Ledger,
+        rule: Rule,
+        state: RuleState,
+        reason: str,
+        *,
+        blamed: bool = True,
+        urgent: bool = False,
     ) -> None:
-        key = (rule.queryid, rule.changed_at)
-        if ledger.manages(rule) or key not in self._reported:
+        key = (rule.key, rule.changed_at)
+        if (urgent or ledger.has_time) and (ledger.manages(rule) or key not in self._reported):
             self._reported.add(key)
             ledger.end(rule, state, reason, blamed)
         if not ledger.manages(rule):
-            ledger.cycle.problems.append(f"The rule for query {rule.queryid} should be reverted.")
+            ledger.cycle.problems.append(
+                f"Rule {rule.number} for query {rule.queryid} should be reverted."
+            )
 
 
 def _describe_harm(window: Arms) -> str:

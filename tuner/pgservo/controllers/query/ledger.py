@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from pgservo.changes import shields
@@ -19,6 +19,8 @@ from pgservo.store.shelves import Shelf
 
 T = TypeVar("T")
 
+_MOST_CHANGES = 50
+
 
 @dataclass
 class Ledger:
@@ -26,6 +28,14 @@ class Ledger:
     survey: Survey
     excluded: bool = False
     """The server leaves alone whom the configuration says to."""
+    changed: set[int] = field(default_factory=set)
+    """Queries that changed in this cycle, or lost a rule. Their samples are out of date."""
+    _changes: int = 0
+
+    @property
+    def has_time(self) -> bool:
+        """Whether work that can wait may go on in this cycle. Leases and signals wait for it."""
+        return self._changes < _MOST_CHANGES and not self.cycle.stopping()
 
     @property
     def auto(self) -> bool:
@@ -35,7 +45,8 @@ class Ledger:
     def may_experiment(self) -> bool:
         cycle = self.cycle
         running = cycle.server.has_rules and not cycle.server.standby and not self.survey.paused
-        return running and self.excluded and cycle.in_window and cycle.state is not None
+        wanted = cycle.in_window and not cycle.stopping()
+        return running and wanted and self.excluded and cycle.state is not None
 
     def manages(self, rule: Rule) -> bool:
         """In advise mode, the daemon sees through what a person approved and nothing else."""
@@ -45,47 +56,69 @@ class Ledger:
         return self.auto or bool(rule.evidence.get("approved"))
 
     def by_hand(self, queryid: int) -> bool:
-        """A person pinned, reverted or dropped its rule, so only an approval starts another."""
+        """A person reverted or dropped a rule of its, so only an approval starts another."""
         state, place = self.cycle.state, self.cycle.server.place
-        if (rule := self.survey.rules.get(queryid)) or not state:
-            return attempts.by_hand(rule)
+        present = {rule.number: rule for rule in self.survey.rules_of(queryid)}
+        if any(not rule.in_force and attempts.by_hand(rule) for rule in present.values()):
+            return True
+        if not state:
+            return False
         changes = journal.select(
             state,
-            "id = (SELECT max(id) FROM changes"
-            " WHERE (cluster, database, kind, target, status) = (?, ?, 'rule', ?, 'done'))",
+            "(cluster, database, kind, target, status) = (?, ?, 'rule', ?, 'done')",
             (place.cluster, place.database, str(queryid)),
         )
-        return any("retry_after" not in change.after["evidence"] for change in changes)
+        last = {change.after.get("number") or 1: change.after for change in changes}
+        return any("retry_after" not in last[gone]["evidence"] for gone in last.keys() - present)
 
     def shelf(self, topic: str, kind: type[T]) -> Shelf[T]:
         """For use where `may_experiment` holds."""
         assert self.cycle.state
         return Shelf(self.cycle.state, self.cycle.server.place, topic, kind)
 
-    def write(self, rule: Rule, confirm: Callable[[], str | None] = lambda: None) -> bool:
-        """Whether it was written. It is not if a person has changed the rule since the survey."""
-        cycle, earlier = self.cycle, self.survey.rules.get(rule.queryid)
+    def write(self, rule: Rule) -> bool:
+        """Writes over the rule with its number, or with 0 beside the query's others.
+
+        Returns False if it could not, or if a person has changed the rule since the survey.
+        """
+        earlier = next((r for r in self.survey.rules_of(rule.queryid) if r.key == rule.key), None)
         acts = rule.in_force or rule.state is RuleState.TRIAL
+        return self.change(rule.queryid, lambda to: to.replace(earlier, rule, lambda: None), acts)
+
+    def change(self, queryid: int, act: Callable[[RuleChanges], object], acts: bool = True) -> bool:
+        """Lets `act` change one query's rules. It returns something false if it has not."""
+        cycle, made = self.cycle, False
         if acts and cycle.state is None:
             return False
-        if acts and (warning := rules.publication_warning(cycle.conn)):
-            cycle.problems.append(f"{warning} The daemon waits until a person has written one.")
-            return False
-        written = False
+        self._changes += 1
         # Taking a rule back must not depend on the journal. The server logs it either way.
         for state in (cycle.state,) if acts else dict.fromkeys((cycle.state, None)):
             with cycle.attempt():
-                changes = RuleChanges(cycle.conn, cycle.server.place, state)
-                written = changes.replace(earlier, rule, confirm)
+                made = bool(act(RuleChanges(cycle.conn, cycle.server.place, state)))
                 break
-        if not written:
-            return False
-        self.survey.rules[rule.queryid] = rules.read(cycle.conn, rule.queryid) or rule
-        if self.survey.experiments.pop(rule.queryid, None):
-            live.end_experiment(cycle.conn, rule.queryid)
-        settings = describe(rule.all_settings)
-        self.say(rule.state.value, rule.queryid, rule.reason, settings=settings)
-        return True
+        if made:
+            before = {rule.number: rule for rule in self.survey.rules_of(queryid)}
+            for rule in rules.read_query(cycle.conn, queryid):
+                if rule != before.get(rule.number):
+                    self._note_written(before.get(rule.number), rule)
+        return made
+
+    def _note_written(self, earlier: Rule | None, rule: Rule) -> None:
+        queryid, settings = rule.queryid, describe(rule.all_settings)
+        self.survey.put(rule)
+        experiment = self.survey.experiments.get(queryid)
+        if experiment and experiment.number == rule.number:
+            del self.survey.experiments[queryid]
+            live.end_experiment(self.cycle.conn, queryid)
+        if earlier and earlier.in_force and not rule.in_force:
+            self.changed.add(queryid)
+        self.say(rule.state.value, queryid, rule.reason, settings=settings, rule=rule.number)
+
+    def forget(self, rule: Rule) -> None:
+        """Deletes the row of a rule that ended long ago."""
+        self._changes += 1
+        rules.swap(self.cycle.conn, rule.queryid, rule, None)
+        self.survey.remove(rule)
 
     def end(self, rule: Rule, state: RuleState, reason: str, blamed: bool = True) -> None:
         """Stops a rule or, where that is not the daemon's to do, asks for it."""
@@ -101,6 +134,7 @@ class Ledger:
 
     def notice(self, event: str, queryid: int, message: str) -> None:
         """Something that a person would want to find in the history, though nothing changed."""
+        self._changes += 1
         self.say(event, queryid, message, logging.WARNING)
         if state := self.cycle.state:
             summary = event.replace("_", " ")

@@ -31,11 +31,16 @@ def start_trials(ledger: Ledger, proposals: dict[int, Proposal], busy: frozenset
             if not each.obstacle and not ledger.by_hand(each.queryid)
         ]
     for proposal, approved in queue:
-        queryid, rule = proposal.queryid, survey.rules.get(proposal.queryid)
+        queryid, sighting = proposal.queryid, survey.sightings.get(proposal.queryid)
+        relations = proposal.relations or (sighting.relations if sighting else None)
+        rule = attempts.row_for(survey.rules_of(queryid), relations)
         taken = rule is not None and (rule.in_force or rule.state is RuleState.TRIAL)
         if taken or queryid in ledger.cycle.config.leave_alone.queries:
             shelf.remove(queryid)
-        elif queryid in survey.sightings and queryid not in busy and _has_room(ledger):
+        elif sighting and not outline.may_alternate(sighting, proposal.settings):
+            shelf.remove(queryid)
+            ledger.notice("no_trial", queryid, outline.why_no_trial(sighting))
+        elif sighting and sighting.relations == relations and _has_room(ledger, queryid, busy):
             why = " ".join(proposal.reasons)
             preface = "Approved." if approved else ""
             if trials.start(ledger, queryid, proposal.settings, why, approved, preface):
@@ -51,10 +56,7 @@ def publish(ledger: Ledger, proposals: dict[int, Proposal]) -> None:
     shown = {each.queryid: each for each in shelf.all().values()}
     studied = {cost.queryid for cost in ledger.survey.top}
     for queryid, earlier in shown.items():
-        free = attempts.due(ledger.survey.rules.get(queryid), ledger.cycle.timestamp)
-        wanted = free and queryid not in ledger.cycle.config.leave_alone.queries
-        # After a restart it takes a few cycles to learn the workload again.
-        if wanted and (earlier.evidence == "measured" or _learning(ledger, queryid, studied)):
+        if _stands(ledger, earlier, studied):
             proposals[queryid] = earlier
         elif queryid not in proposals:
             shelf.remove(queryid)
@@ -75,32 +77,57 @@ def announce(ledger: Ledger, proposal: Proposal) -> None:
 
 def _gist(proposal: Proposal) -> object:
     """What makes it news. The figures in its reasons move with every cycle."""
-    return proposal.settings, proposal.obstacle
+    return proposal.settings, proposal.obstacle, proposal.relations
 
 
-def _learning(ledger: Ledger, queryid: int, studied: set[int]) -> bool:
-    survey = ledger.survey
-    unseen = ledger.cycle.server.has_rules and queryid not in survey.sightings
-    return not survey.costs or (queryid in studied and unseen)
+def _stands(ledger: Ledger, earlier: Proposal, studied: set[int]) -> bool:
+    """Whether a proposal stays as it is, because this cycle has nothing to say about it."""
+    cycle, survey, queryid = ledger.cycle, ledger.survey, earlier.queryid
+    rules, sighting = survey.rules_of(queryid), survey.sightings.get(queryid)
+    if queryid in cycle.config.leave_alone.queries:
+        return False
+    if earlier.evidence == "measured":
+        return attempts.still_open(earlier, rules, cycle.timestamp)
+    if not attempts.due(attempts.row_for(rules, earlier.relations), cycle.timestamp):
+        return False
+    # After a restart it takes a few cycles to learn the workload again. Where tenants share the
+    # id, the latest call may have been another's.
+    unseen = not sighting or earlier.relations not in (None, sighting.relations)
+    return not survey.costs or (queryid in studied and cycle.server.has_rules and unseen)
 
 
-def _has_room(ledger: Ledger) -> bool:
+def _has_room(ledger: Ledger, queryid: int, busy: frozenset[int]) -> bool:
+    if queryid in busy or ledger.survey.on_trial(queryid):
+        return False
     running = sum(map(ledger.manages, ledger.survey.in_state(RuleState.TRIAL)))
     return running < ledger.cycle.config.budget.trials
 
 
 def _proposal(ledger: Ledger, cost: Cost) -> Proposal | None:
     cycle, survey = ledger.cycle, ledger.survey
-    rule = survey.rules.get(cost.queryid)
     sighting = survey.sightings.get(cost.queryid) if cycle.server.has_rules else outline.UNSEEN
-    if not sighting or not sighting.read_only or not attempts.due(rule, cycle.timestamp):
+    if not sighting or not sighting.read_only:
+        return None
+    rule = attempts.row_for(survey.rules_of(cost.queryid), sighting.relations)
+    if not attempts.due(rule, cycle.timestamp):
         return None
     here = situation(ledger, cost.queryid, sighting, cost.usage)
-    for candidate in outline.candidates(here, cost.usage):
-        if not attempts.tried(rule, candidate.settings, cycle.timestamp):
-            reasons, obstacle = tuple(candidate.reasons), _obstacle(ledger, cost)
-            return Proposal(cost.queryid, candidate.settings, reasons, obstacle=obstacle)
-    return None
+    untried = [
+        candidate
+        for candidate in outline.candidates(here, cost.usage)
+        if not attempts.tried(rule, candidate.settings, cycle.timestamp)
+    ]
+    if not untried:
+        return None
+    safe = [each for each in untried if outline.may_alternate(sighting, each.settings)]
+    best = (safe or untried)[0]
+    return Proposal(
+        cost.queryid,
+        best.settings,
+        tuple(best.reasons),
+        obstacle=_obstacle(ledger, cost) if safe else outline.why_no_trial(sighting),
+        relations=sighting.relations if cycle.server.has_rules else None,
+    )
 
 
 def _obstacle(ledger: Ledger, cost: Cost) -> str | None:

@@ -1,12 +1,14 @@
 """The server's samples of live statements, as queries that can be replayed."""
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pgservo.pg import live
 from pgservo.pg.connection import Connection
 from pgservo.readers.statement import examine, prepared
-from pgservo.records.workload import Query, Sample, Workload
+from pgservo.records.live import SampledCall
+from pgservo.records.workload import Query, Sample
 
 # The server's slowest sample stands for about one call in a hundred.
 _TYPICAL_CALLS = 100
@@ -17,35 +19,40 @@ def sampled_queries(conn: Connection) -> dict[int, Query]:
 
     There are samples only while a daemon runs here with `--replay`.
     """
-    samples = live.samples(conn)
+    groups = defaultdict(list)
+    for call in live.samples(conn):
+        groups[call.queryid, call.role, call.search_path].append(call)
     queries: dict[int, Query] = {}
-    for (queryid, role, path), _ in Counter(sample[:3] for sample in samples).most_common():
-        if queryid in queries:
-            continue
-        own = [sample for *key, sample in samples if key == [queryid, role, path]]
-        typical = [sample for sample in own if not sample.heavy]
-        kept: dict[object, Sample] = {}
-        for sample in own:
-            sql = sample.sql or ""
-            if examine(sql).kind == "PrepareStmt":
-                sql, _ = prepared(sql)
-            heavy = sample.heavy and bool(typical)
-            key = (sql, sample.values)
-            calls = 1 if heavy else _TYPICAL_CALLS // max(len(typical), 1)
-            same = kept.get(key) or replace(sample, sql=sql, heavy=heavy, calls=0)
-            kept[key] = replace(same, calls=same.calls + calls)
-        cases = tuple(kept.values())
-        queries[queryid] = Query(
-            str(queryid),
-            cases[0].sql or "",
-            "a live sample",
-            len(cases[0].values),
-            cases,
-            role=role,
-            search_path=path,
-        )
+    for calls in sorted(groups.values(), key=len, reverse=True):
+        queries.setdefault(calls[0].queryid, as_query(calls))
     return queries
 
 
-def sampled_workload(conn: Connection) -> Workload:
-    return Workload(tuple(sampled_queries(conn).values()))
+def as_query(calls: Sequence[SampledCall]) -> Query:
+    """Of calls that have one query id, role and search_path."""
+    typical = sum(not call.sample.heavy for call in calls)
+    kept: dict[object, Sample] = {}
+    for sample in (call.sample for call in calls):
+        sql = sample.sql or ""
+        if examine(sql).kind == "PrepareStmt":
+            sql, _ = prepared(sql)
+        heavy = sample.heavy and typical > 0
+        key = (sql, sample.values)
+        weight = 1 if heavy else _TYPICAL_CALLS // max(typical, 1)
+        same = kept.get(key) or replace(sample, sql=sql, heavy=heavy, calls=0)
+        kept[key] = replace(same, calls=same.calls + weight)
+    first, cases = calls[0], tuple(kept.values())
+    return Query(
+        str(first.queryid),
+        cases[0].sql or "",
+        "a live sample",
+        len(cases[0].values),
+        cases,
+        role=first.role,
+        search_path=first.search_path,
+    )
+
+
+def share_of_time(calls: Sequence[SampledCall]) -> float:
+    """How much of a query's time these of its samples stand for, in no particular unit."""
+    return sum(call.ms / (_TYPICAL_CALLS / 4 if call.sample.heavy else 1) for call in calls)

@@ -1,29 +1,32 @@
-"""Time saved, as measured against each kept rule's controls."""
+"""Time saved, as measured against each kept rule's live controls."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from pgservo.decide import live
 from pgservo.records.daemon import Saving
-from pgservo.records.live import Experiment, experiment_for
-from pgservo.records.rule import Rule, RuleState
+from pgservo.records.live import Key, RuleStats
 
 
-def present(rules: Iterable[Rule], experiments: Mapping[int, Experiment]) -> dict[str, Saving]:
+def present(stats: Mapping[Key, RuleStats]) -> dict[str, Saving]:
     """From the server's sums, which start again at a restart and when the rule changes."""
-    found = {}
-    for rule in rules:
-        measured = experiment_for(rule, experiments)
-        if rule.state is RuleState.KEPT and measured:
-            ms = live.saved_ms(measured.arms)
-            if ms is not None:
-                found[str(measured.generation)] = Saving(rule.queryid, ms)
-    return found
+    return {
+        f"{queryid}/{number}/{each.since}": Saving(queryid, ms, number)
+        for (queryid, number), each in stats.items()
+        if (ms := live.saved_ms(each.arms)) is not None
+    }
+
+
+def by_rule(shelved: Mapping[str, Saving], now: Mapping[str, Saving]) -> dict[Key, float]:
+    """Milliseconds, over all of the sums. A rule that did harm counts against the total."""
+    totals: dict[Key, float] = defaultdict(float)
+    for saving in {**shelved, **now}.values():
+        totals[saving.queryid, saving.number] += saving.ms
+    return dict(totals)
 
 
 def by_query(shelved: Mapping[str, Saving], now: Mapping[str, Saving]) -> dict[int, float]:
-    """Milliseconds, over every generation. A rule that did harm counts against the total."""
     totals: dict[int, float] = defaultdict(float)
-    for saving in {**shelved, **now}.values():
-        totals[saving.queryid] += saving.ms
+    for (queryid, _), ms in by_rule(shelved, now).items():
+        totals[queryid] += ms
     return dict(totals)

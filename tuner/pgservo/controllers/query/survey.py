@@ -10,7 +10,7 @@ from pgservo.decide.statements import Cost, Ranking, by_query
 from pgservo.pg import live, rules, statements
 from pgservo.pg.connection import ServerError
 from pgservo.readers.counted import tunable
-from pgservo.records.live import Experiment, Sighting, experiment_for
+from pgservo.records.live import Experiment, Key, RuleStats, Sighting, experiment_for
 from pgservo.records.rule import Rule, RuleState
 from pgservo.records.statements import Usage
 
@@ -27,14 +27,38 @@ class Survey:
     """Those worth studying."""
     roles: Mapping[int, str]
     """The role that spends most on each of those."""
-    rules: dict[int, Rule] = field(default_factory=dict)
     experiments: dict[int, Experiment] = field(default_factory=dict)
     shapes: Mapping[int, str] = field(default_factory=dict)
     sightings: Mapping[int, Sighting] = field(default_factory=dict)
+    stats: dict[Key, RuleStats] = field(default_factory=dict)
+    ran_under: dict[Key, Usage] = field(default_factory=dict)
+    """In this cycle, under each kept rule: without its controls, or the calls that skipped it."""
+    skips: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
     paused: bool = False
+    _rules: dict[int, dict[int, Rule]] = field(default_factory=dict)
+
+    @property
+    def rules(self) -> list[Rule]:
+        return [rule for numbered in self._rules.values() for rule in numbered.values()]
+
+    def rules_of(self, queryid: int) -> list[Rule]:
+        return list(self._rules.get(queryid, {}).values())
 
     def in_state(self, state: RuleState) -> list[Rule]:
-        return [rule for rule in self.rules.values() if rule.state is state]
+        return [rule for rule in self.rules if rule.state is state]
+
+    def on_trial(self, queryid: int) -> bool:
+        """The server runs one experiment for a query id at a time, whichever rule it is for."""
+        return any(rule.state is RuleState.TRIAL for rule in self.rules_of(queryid))
+
+    def put(self, rule: Rule) -> None:
+        """The server starts a rule's figures again when it is written."""
+        self._rules.setdefault(rule.queryid, {})[rule.number] = rule
+        self.stats.pop(rule.key, None)
+        self.ran_under.pop(rule.key, None)
+
+    def remove(self, rule: Rule) -> None:
+        del self._rules[rule.queryid][rule.number]
 
     def experiment(self, rule: Rule) -> Experiment | None:
         return experiment_for(rule, self.experiments)
@@ -50,6 +74,7 @@ class Surveyor:
         self._ranking = Ranking()
         self._tunable: dict[int, bool] = {}
         self._roles: dict[int, str] = {}
+        self._stats: Mapping[Key, RuleStats] = {}
 
     def survey(self, cycle: Cycle, unmeasured: frozenset[int]) -> Survey:
         """`unmeasured` are queries whose counters include replays."""
@@ -84,7 +109,14 @@ class Surveyor:
     def _ask_extension(self, cycle: Cycle, survey: Survey) -> None:
         conn = cycle.conn
         survey.paused = rules.switched_off(conn, cycle.server)
-        survey.rules = {rule.queryid: rule for rule in rules.read_all(conn)}
+        for rule in rules.read_all(conn):
+            survey.put(rule)
+        earlier, self._stats = self._stats, live.rule_stats(conn)
+        survey.stats = dict(self._stats)
+        if cycle.seconds:
+            ran = ((key, _since(earlier.get(key), now)) for key, now in self._stats.items())
+            survey.ran_under = {key: usage for key, usage in ran if usage.calls > 0}
+        survey.skips = live.skips(conn)
         survey.experiments = live.experiments(conn)
         survey.shapes = live.shapes(conn)
         survey.sightings = live.sightings(conn)
@@ -110,3 +142,9 @@ class Surveyor:
                 texts = statements.texts(cycle.conn, unread)
                 self._tunable |= {queryid: tunable(text) for queryid, text in texts.items()}
         return [cost for cost in slow if self._tunable[cost.queryid]][: wanted.top]
+
+
+def _since(earlier: RuleStats | None, now: RuleStats) -> Usage:
+    if earlier is None or earlier.since != now.since:
+        return Usage(now.calls, now.total_ms)
+    return Usage(now.calls - earlier.calls, now.total_ms - earlier.total_ms)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from pgservo.controllers.query.ledger import Ledger
 from pgservo.controllers.query.situation import situation
 from pgservo.controllers.query.survey import Survey, lease_seconds
-from pgservo.decide import attempts, guard, live, watch
+from pgservo.decide import attempts, guard, live, outline, watch
 from pgservo.knobs import Settings, describe
 from pgservo.pg import live as server
-from pgservo.records.live import Arms, Experiment
+from pgservo.records.live import Arms, Experiment, Key
 from pgservo.records.rule import Rule, RuleState
 from pgservo.records.statements import Usage
 from pgservo.units import describe_duration
@@ -19,7 +19,9 @@ _CALLS_TO_MISS = 300
 _CALLS_FOR_A_MEAN = 30
 _OTHERS_SLOWER = 1.25
 _TRIPS = {
-    "slowdown": "it was far slower than control",
+    "slowdown": "it was slower than its live controls",
+    "slower_than_proof": "it can have no controls, and was far slower than in its proof",
+    "errors": "calls failed under it, and its controls did not",
     "resources": "an execution ran out of memory or disk",
     "cancellations": "its executions were cancelled far more often than control's",
 }
@@ -55,22 +57,25 @@ class _Progress:
 
 class Trials:
     def __init__(self) -> None:
-        self._progress: dict[tuple[int, str | None], _Progress] = {}
+        self._progress: dict[tuple[Key, str | None], _Progress] = {}
 
     def judge(self, ledger: Ledger) -> None:
         for rule in filter(ledger.manages, ledger.survey.in_state(RuleState.TRIAL)):
-            progress = self._progress.setdefault((rule.queryid, rule.changed_at), _Progress({}))
+            progress = self._progress.setdefault((rule.key, rule.changed_at), _Progress({}))
+            before = progress.arms.n
             progress.take(ledger.survey.experiment(rule))
-            _advance(ledger, rule, progress)
+            _advance(ledger, rule, progress, drawn=progress.arms.n > before)
             _judge(ledger, rule, progress)
 
     def lease(self, ledger: Ledger) -> None:
         """Lets trials draw until a few cycles from now. Without this they stop by themselves."""
         cycle, survey = ledger.cycle, ledger.survey
         earlier, self._progress = self._progress, {}
-        for place, rule in enumerate(filter(ledger.manages, survey.in_state(RuleState.TRIAL))):
-            key = (rule.queryid, rule.changed_at)
-            progress = self._progress[key] = earlier.get(key) or _Progress(_usual_ms(survey))
+        usual_ms = _usual_ms(survey)
+        trials = filter(ledger.manages, survey.in_state(RuleState.TRIAL))
+        for place, rule in enumerate({rule.queryid: rule for rule in trials}.values()):
+            key = (rule.key, rule.changed_at)
+            progress = self._progress[key] = earlier.get(key) or _Progress(usual_ms)
             allowed = (
                 ledger.excluded
                 and cycle.in_window
@@ -81,13 +86,13 @@ class Trials:
                 progress.drawing = False
                 _lease(ledger, rule, bool(allowed) and not _lost(progress.arms))
                 progress.drawing = bool(allowed) and not survey.paused
-        for queryid in {queryid for queryid, _ in earlier} - set(self.queryids):
+        for queryid in {queryid for (queryid, _), _ in earlier} - set(self.queryids):
             if (left := survey.experiments.get(queryid)) and left.kind == "trial":
                 server.end_experiment(cycle.conn, queryid)
 
     @property
     def queryids(self) -> list[int]:
-        return [queryid for queryid, _ in self._progress]
+        return [queryid for (queryid, _), _ in self._progress]
 
 
 def _lease(ledger: Ledger, rule: Rule, allowed: bool) -> None:
@@ -118,13 +123,15 @@ def start(
     """Puts settings on trial, for the relations that the query was last seen to read."""
     survey = ledger.survey
     sighting = survey.sightings[queryid]
+    if not outline.may_alternate(sighting, settings):
+        return False
     # The plan or the budget may have changed since these settings were proposed.
     if objection := guard.objection(situation(ledger, queryid, sighting, Usage()), settings):
         ledger.cycle.problems.append(f"For query {queryid}, {describe(settings)} {objection}.")
         return False
     relations = sighting.relations
     reason = f"{preface} {why}".strip()
-    earlier = survey.rules.get(queryid)
+    earlier = attempts.row_for(survey.rules_of(queryid), relations)
     evidence = {"why": why, "was_kept": earlier is not None and earlier.in_force}
     rule = Rule(queryid, RuleState.TRIAL, {}, settings, relations, reason, evidence)
     return ledger.write(attempts.started(rule, earlier, ledger.cycle.timestamp, approved))
@@ -135,9 +142,8 @@ def describe_arms(arms: Arms) -> str:
     return "{} against {} on control, over {:,} executions".format(*times, arms.n)
 
 
-def describe_trip(experiment: Experiment) -> str:
-    cause = _TRIPS.get(experiment.trip_reason or "", experiment.trip_reason)
-    return f"The server's breaker stopped it: {cause}."
+def describe_trip(reason: str) -> str:
+    return f"The server's breaker stopped it: {_TRIPS.get(reason, reason)}."
 
 
 def describe_errors(arms: Arms) -> str:
@@ -145,13 +151,16 @@ def describe_errors(arms: Arms) -> str:
     return f"Calls fail under it: {candidate}, against {control} on control."
 
 
-def _advance(ledger: Ledger, rule: Rule, progress: _Progress) -> None:
+def _advance(ledger: Ledger, rule: Rule, progress: _Progress, drawn: bool) -> None:
     if not progress.drawing:
         return
     seconds, survey = ledger.cycle.seconds, ledger.survey
-    own = survey.ran.get(rule.queryid)
+    # The statistics are for the query id. Calls on other relations say nothing of this trial.
+    sighting = survey.sightings.get(rule.queryid)
+    others = sighting and not attempts.concerns(rule, sighting.relations)
+    own = None if others else survey.ran.get(rule.queryid)
     progress.seconds += seconds
-    progress.silent_seconds = 0 if own else progress.silent_seconds + seconds
+    progress.silent_seconds = 0 if own or drawn else progress.silent_seconds + seconds
     experiment = survey.experiment(rule)
     missed = experiment and experiment.status == "running" and not progress.arms.n
     progress.missed_calls = progress.missed_calls + (own.calls if own else 0) if missed else 0
@@ -165,9 +174,11 @@ def _judge(ledger: Ledger, rule: Rule, progress: _Progress) -> None:
     experiment = ledger.survey.experiment(rule)
     arms = progress.arms
     longest = ledger.cycle.config.queries.longest_trial
-    verdict = live.judge(arms)
+    verdict, sighting = live.judge(arms), ledger.survey.sightings.get(rule.queryid)
     if experiment and experiment.trip_reason:
-        ledger.end(rule, RuleState.REJECTED, describe_trip(experiment))
+        ledger.end(rule, RuleState.REJECTED, describe_trip(experiment.trip_reason))
+    elif sighting and not outline.may_alternate(sighting, rule.execute_settings):
+        ledger.end(rule, RuleState.REJECTED, outline.why_no_trial(sighting), blamed=False)
     elif live.fails_more(arms, beyond_doubt=not verdict):
         ledger.end(rule, RuleState.REJECTED, describe_errors(arms))
     elif verdict:
@@ -175,7 +186,7 @@ def _judge(ledger: Ledger, rule: Rule, progress: _Progress) -> None:
     elif verdict is False:
         ledger.end(rule, RuleState.REJECTED, f"No gain: {describe_arms(arms)}.")
     elif progress.missed_calls >= _CALLS_TO_MISS:
-        skips = server.skip_reasons(ledger.cycle.conn, rule.queryid) or "no reason was counted"
+        skips = ", ".join(ledger.survey.skips.get(rule.queryid, ())) or "no reason was counted"
         ledger.end(rule, RuleState.REJECTED, f"The server applied it to no call: {skips}.")
     elif progress.silent_seconds > _LONGEST_SILENCE_SECONDS:
         ledger.end(rule, RuleState.STALE, "The query stopped running.", blamed=False)
@@ -204,7 +215,7 @@ def _keep(ledger: Ledger, rule: Rule, arms: Arms, progress: _Progress) -> None:
         "interval": live.interval(arms),
         "baseline_ms": live.mean(arms.control),
         "candidate_ms": live.mean(arms.candidate),
-        "control_share": watch.control_share(arms),
+        "control_share": watch.wanted_share(arms),
     }
     proof = f"{evidence['speedup']:.2f}x as fast: {describe_arms(arms)}."
     reason = f"{proof} {rule.evidence.get('why', '')}".strip()

@@ -2,8 +2,8 @@
 
 from pgservo.controllers.query.ledger import Ledger
 from pgservo.decide import attempts
-from pgservo.pg import rules
 from pgservo.records.daemon import Proposal
+from pgservo.records.live import Key
 from pgservo.records.rule import RuleState
 from pgservo.store import retention
 
@@ -16,7 +16,7 @@ _LONGEST_SILENCE_SECONDS = 40 * 86_400
 class Upkeep:
     def __init__(self) -> None:
         self._done_at: float | None = None
-        self._silent_since: dict[tuple[int, str | None], float] = {}
+        self._silent_since: dict[tuple[Key, object], float] = {}
 
     def step(self, ledger: Ledger) -> None:
         cycle, survey = ledger.cycle, ledger.survey
@@ -26,20 +26,28 @@ class Upkeep:
             return
         self._done_at = cycle.now
         self._retire_silent(ledger)
-        for rule in list(filter(ledger.manages, survey.rules.values())):
-            if attempts.forgettable(rule, cycle.timestamp, cycle.config.history):
-                rules.swap(cycle.conn, rule.queryid, rule, None)
-                del survey.rules[rule.queryid]
+        history = cycle.config.history
+        for rule in filter(ledger.manages, survey.rules):
+            if ledger.has_time and attempts.forgettable(rule, cycle.timestamp, history):
+                ledger.forget(rule)
+        if not ledger.has_time:
+            self._done_at = None
+            return
         approvals.expire(_APPROVAL_SECONDS)
-        before = cycle.timestamp - cycle.config.history
-        retention.prune(cycle.state, cycle.server.place, before, list(survey.rules))
+        ruled = [rule.queryid for rule in survey.rules]
+        retention.prune(cycle.state, cycle.server.place, cycle.timestamp - history, ruled)
 
     def _retire_silent(self, ledger: Ledger) -> None:
         """Timed by the daemon's own steady clock: a jump of the server's must not retire rules."""
         now, earlier, self._silent_since = ledger.cycle.now, self._silent_since, {}
         for rule in filter(ledger.manages, ledger.survey.in_state(RuleState.KEPT)):
-            key = (rule.queryid, rule.last_matched)
+            # The values that it was proved on may come back, so a call outside them is no silence.
+            stats, skips = (
+                ledger.survey.stats.get(rule.key),
+                ledger.survey.skips.get(rule.queryid, {}),
+            )
+            key = (rule.key, (stats and stats.last_call, skips.get("outside_envelope")))
             since = self._silent_since[key] = now if ledger.survey.paused else earlier.get(key, now)
-            if now - since > _LONGEST_SILENCE_SECONDS:
+            if now - since > _LONGEST_SILENCE_SECONDS and ledger.has_time:
                 reason = "It has matched no statement for 40 days."
                 ledger.end(rule, RuleState.STALE, reason, blamed=False)

@@ -35,6 +35,8 @@ class Metrics:
         self.proposals = self._gauge("proposals", "Proposals that are not on trial")
         self.saved = self._gauge("saved_seconds", "Time saved by rules, measured against control")
         self.rules = self._gauge("rules", "Rows of the rules table", "state")
+        self.suspended = self._gauge("suspended_rules", "Kept rules that the breaker has stopped")
+        self.skips = self._gauge("rule_skips", "Calls that ran without their rule", "reason")
         self.standby = self._gauge("standby", "1 while the node replays WAL")
         self.lag_bytes = self._gauge("recovery_lag_bytes", "WAL that is yet to be replayed")
         self.lag_seconds = self._gauge("recovery_lag_seconds", "How far behind replay is, at most")

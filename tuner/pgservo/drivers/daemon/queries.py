@@ -11,6 +11,7 @@ from pgservo.controllers.query.ledger import Ledger
 from pgservo.controllers.query.survey import Surveyor, lease_seconds
 from pgservo.controllers.query.trials import Trials
 from pgservo.controllers.query.upkeep import Upkeep
+from pgservo.controllers.query.watches import Watches
 from pgservo.drivers.daemon.metrics import Metrics
 from pgservo.drivers.daemon.replays import Replays
 from pgservo.pg import live
@@ -23,9 +24,10 @@ class Queries:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self._surveyor, self._trials, self._replays = Surveyor(), Trials(), Replays()
-        self._kept = KeptRules()
+        self._kept, self._watches = KeptRules(), Watches()
         self._following, self._upkeep = Following(), Upkeep()
         self._observing = False
+        self._skip_reasons: set[str] = set()
 
     def step(self, cycle: Cycle) -> None:
         ledger = Ledger(cycle, self._surveyor.survey(cycle, self._replays.take_disturbed()))
@@ -33,7 +35,7 @@ class Queries:
             self._record_savings(ledger)
         if cycle.server.has_rules:
             with cycle.attempt():
-                self._kept.watch(ledger)
+                self._kept.judge(ledger)
             self._trials.judge(ledger)
             with cycle.attempt():
                 ledger.excluded = exclude(ledger)
@@ -46,7 +48,8 @@ class Queries:
             proposing.publish(ledger, proposals)
         if cycle.server.has_rules:
             self._trials.lease(ledger)
-            self._kept.draw_controls(ledger)
+            with cycle.attempt():
+                self._watches.step(ledger)
             self._observe(ledger)
         with cycle.attempt():
             self._replays.step(ledger)
@@ -67,12 +70,17 @@ class Queries:
         wanted += [cost.queryid for cost in ledger.survey.top]
         idle = ledger.survey.paused or cycle.server.standby
         samples = cycle.config.replay and ledger.excluded and not idle
-        live.observe(cycle.conn, list(dict.fromkeys(wanted)), lease_seconds(cycle), samples)
+        wanted = list(dict.fromkeys(wanted))
+        if samples and ledger.changed:
+            # A query that leaves the list loses its samples, which are from before its change.
+            unchanged = [queryid for queryid in wanted if queryid not in ledger.changed]
+            live.observe(cycle.conn, unchanged, lease_seconds(cycle), samples)
+        live.observe(cycle.conn, wanted, lease_seconds(cycle), samples)
 
     def _record_savings(self, ledger: Ledger) -> None:
         survey = ledger.survey
         if shelf := ledger.cycle.shelf("saving", Saving):
-            shelved, now = shelf.all(), savings.present(survey.rules.values(), survey.experiments)
+            shelved, now = shelf.all(), savings.present(survey.stats)
             assert ledger.cycle.state
             with ledger.cycle.state.transaction():
                 for key, saving in now.items() - shelved.items():
@@ -83,9 +91,17 @@ class Queries:
     def _summarise(self, ledger: Ledger, proposals: int) -> None:
         cycle, survey = ledger.cycle, ledger.survey
         database = cycle.server.place.database
-        states = Counter(rule.state for rule in survey.rules.values())
+        states = Counter(rule.state for rule in survey.rules)
         for state in RuleState:
             self._metrics.rules.labels(database, state).set(states[state])
+        suspended = sum(bool(stats.suspended) for stats in survey.stats.values())
+        self._metrics.suspended.labels(database).set(suspended)
+        skips: Counter[str] = Counter()
+        for by_reason in survey.skips.values():
+            skips.update(by_reason)
+        self._skip_reasons |= skips.keys()
+        for reason in self._skip_reasons:
+            self._metrics.skips.labels(database, reason).set(skips[reason])
         self._metrics.paused.labels(database).set(survey.paused)
         self._metrics.proposals.labels(database).set(proposals)
         cycle.summary.append(

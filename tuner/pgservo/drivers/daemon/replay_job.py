@@ -1,25 +1,34 @@
-"""One query's replay, in a thread with its own sessions, so that the loop never waits for it."""
+"""One query's replay, in threads with their own sessions, so that the loop never waits for it."""
 
 import random
 import threading
 import time
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pgservo.controllers.cycle import describe_failure
+from pgservo.controllers.query import samples
+from pgservo.controllers.query.replay_tasks import Task
 from pgservo.decide import guard, schedule
 from pgservo.decide.features import shape
 from pgservo.drivers.apply import Installation, installations
 from pgservo.drivers.sweep import Sweep, SweepOptions
 from pgservo.errors import Error
 from pgservo.experiment.admission import Admission, SkipError, outcome
+from pgservo.experiment.plan_cache import goes_generic
 from pgservo.experiment.proof import Proof
 from pgservo.experiment.search import time_baseline
-from pgservo.experiment.subject import Subject
+from pgservo.experiment.subject import Subject, for_planner
 from pgservo.knobs import Settings
 from pgservo.pg.capabilities import inspect
 from pgservo.pg.connection import Connection, Target, connect
-from pgservo.pg.replay import Replayer
+from pgservo.pg.replay import Mode, Replayer
 from pgservo.readers.config import Limits
+from pgservo.records.live import SampledCall
 from pgservo.records.tuning import Candidate, Trial, Tuning
 from pgservo.records.workload import Query, Workload
 from pgservo.store.state import State
@@ -31,17 +40,14 @@ class _StoppedError(Exception):
     pass
 
 
-class ReplayJob:
-    """Searches for settings or, if it is given some, proves them. It starts at once."""
+class _Job(ABC):
+    """It starts at once."""
 
-    def __init__(
-        self, target: Target, state: Path, limits: Limits, query: Query, settings: Settings | None
-    ) -> None:
-        self.queryid, self._settings = int(query.name), settings
-        self.proved: Installation | None = None
+    def __init__(self, target: Target, limits: Limits, query: Query) -> None:
+        self.queryid = int(query.name)
         self.outcome = ""
         self.seconds = 0.0
-        self._target, self._state, self._limits, self._query = target, state, limits, query
+        self._target, self._limits, self._query = target, limits, query
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="replay", daemon=True)
         self._began = time.monotonic()
@@ -56,6 +62,13 @@ class ReplayJob:
         self._stopping.set()
         self._thread.join(_LONGEST_STOP_SECONDS)
 
+    @abstractmethod
+    def _work(self, conn: Connection, replayer: Replayer) -> None: ...
+
+    def _admission(self, conn: Connection, replayer: Replayer) -> Admission:
+        limit_ms = 1000 * schedule.longest_baseline(self._limits.replay_time)
+        return Admission(conn, inspect(conn), replayer, limit_ms)
+
     def _interrupt(self) -> None:
         if self._stopping.is_set():
             raise _StoppedError
@@ -63,15 +76,7 @@ class ReplayJob:
     def _run(self) -> None:
         try:
             with connect(self._target) as conn, Replayer(self._target, self._interrupt) as replayer:
-                work = self._search if self._settings is None else self._prove
-                tuning, subjects = work(conn, replayer)
-                found = installations([tuning], subjects)
-            self.proved = next((e for e in found if e.rule.queryid == self.queryid), None)
-            self.outcome = " ".join(
-                [f"Verdict: {tuning.verdict}.", *tuning.reasons, *tuning.warnings]
-            )
-            if tuning.verdict == "faster" and not self.proved:
-                self.outcome = "Its samples now have another id, so the proof is not for this one."
+                self._work(conn, replayer)
         except _StoppedError:
             self.outcome = "It was stopped."
         except Error as error:
@@ -81,6 +86,76 @@ class ReplayJob:
         finally:
             self.seconds = time.monotonic() - self._began
 
+
+class SampleChoice(_Job):
+    """Plans each of a query's samples, and chooses those to replay. It runs none of them.
+
+    Of those that the task wants, it takes the costliest that have one role, search_path and set
+    of relations.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        limits: Limits,
+        calls: Sequence[SampledCall],
+        task: Task,
+        live_shape: str | None,
+    ) -> None:
+        self.chosen: list[SampledCall] = []
+        self.generic = False
+        """The application runs them under a prepared statement's generic plan."""
+        self._calls, self._task, self._live_shape = calls, task, live_shape
+        self._rules = {rule.number: rule for rule in task.rules if rule.in_force}
+        super().__init__(target, limits, samples.as_query(calls))
+
+    def _work(self, conn: Connection, replayer: Replayer) -> None:
+        admission, groups = self._admission(conn, replayer), defaultdict(list)
+        for call in self._calls:
+            servo = self._explain(admission.admit(samples.as_query([call])))
+            acting = self._rules.get(servo["Rule Number"]) if servo["Rule"] == "applied" else None
+            if self._task.wants(relations := tuple(servo["Relations"]), acting):
+                groups[call.role, call.search_path, relations].append(call)
+        self.chosen = max(groups.values(), key=samples.share_of_time, default=[])
+
+    def _explain(self, subject: Subject) -> Any:
+        """A sample does not say how it was planned, but the query's latest plan can."""
+        ruled = {name for rule in self._rules.values() for name in rule.all_settings}
+
+        def servo(mode: Mode) -> Any:
+            call = subject.with_rules(replace(subject.cases[0], mode=mode), ruled)
+            return subject.replayer.explain(call, "VERBOSE, SERVO")[0]["Servo"]
+
+        custom = servo("custom")
+        if not subject.cases[0].values:
+            return custom
+        generic = servo("generic")
+        if str(generic["Plan Fingerprint"]) != self._live_shape or not goes_generic(subject):
+            return custom
+        self.generic = True
+        return generic
+
+
+class ReplayJob(_Job):
+    """Searches for settings or, if it is given some, proves them."""
+
+    def __init__(
+        self, target: Target, state: Path, limits: Limits, query: Query, settings: Settings | None
+    ) -> None:
+        self.proved: Installation | None = None
+        # The proof decides anew whether the rule must force custom plans.
+        self._state, self._settings = state, settings and for_planner(settings)
+        super().__init__(target, limits, query)
+
+    def _work(self, conn: Connection, replayer: Replayer) -> None:
+        work = self._search if self._settings is None else self._prove
+        tuning, subjects = work(conn, replayer)
+        found = installations([tuning], subjects)
+        self.proved = next((each for each in found if each.rule.queryid == self.queryid), None)
+        self.outcome = " ".join([f"Verdict: {tuning.verdict}.", *tuning.reasons, *tuning.warnings])
+        if tuning.verdict == "faster" and not self.proved:
+            self.outcome = "Its samples now have another id, so the proof is not for this one."
+
     def _search(self, conn: Connection, replayer: Replayer) -> tuple[Tuning, dict[str, Subject]]:
         options = SweepOptions(self._limits.replay_time, self._limits.each_execution, fresh=True)
         with State(self._state) as state:
@@ -89,17 +164,16 @@ class ReplayJob:
             return sweep.run()[0], sweep.subjects
 
     def _prove(self, conn: Connection, replayer: Replayer) -> tuple[Tuning, dict[str, Subject]]:
-        assert self._settings
+        assert self._settings is not None
         seconds, budget = self._limits.replay_time, self._limits.each_execution
-        limit_ms = 1000 * schedule.longest_baseline(seconds)
-        subject = Admission(conn, inspect(conn), replayer, limit_ms).admit(self._query)
+        subject = self._admission(conn, replayer).admit(self._query)
         tuning = Tuning(self._query.name, self._query.origin)
         time_baseline(subject, tuning)
         assert tuning.plan
         baseline, plan = subject.situation(tuning.plan, budget), subject.plan(self._settings)
         if objection := guard.objection(baseline, self._settings, plan):
             raise SkipError(f"It {objection}.")
-        why = dict.fromkeys(self._settings, "It was proved on fresh samples.")
+        why = dict.fromkeys(self._settings, "It was proved again, on recent calls.")
         memory = guard.extra_memory(baseline, self._settings, plan)
         proof = Proof(subject, tuning, budget, random.Random())
         proof.may_go_on = lambda: time.monotonic() - self._began < seconds

@@ -1,0 +1,89 @@
+"""Chooses the kept rules that get a watch, which sees smaller harm than the server's breaker.
+
+The server has room for one experiment for each query id, and 256 in all. Where there are more
+rules than that allows, those that run take turns.
+"""
+
+from pgservo.controllers.query.ledger import Ledger
+from pgservo.decide import live, watch
+from pgservo.pg import live as server
+from pgservo.records.live import Key
+from pgservo.records.rule import Rule, RuleState
+
+# Of one database. The rest of the server's room is for trials, and for other databases.
+_MOST_WATCHES = 64
+_LONGEST_IDLE_SECONDS = 900
+
+_Version = tuple[Key, str | None]
+
+
+class Watches:
+    def __init__(self) -> None:
+        self._started: dict[_Version, float] = {}
+        self._gains: dict[_Version, float] = {}
+        """Where a watch has shown more than the rule's proof did."""
+
+    def step(self, ledger: Ledger) -> None:
+        """The server forgets its watches at a restart, so this looks in every cycle."""
+        cycle, survey, rules = ledger.cycle, ledger.survey, _watchable(ledger)
+        self._started = {v: self._started[v] for v in map(_version, rules) if v in self._started}
+        self._gains = {v: self._gains[v] for v in map(_version, rules) if v in self._gains}
+        for rule in rules:
+            self._hold_to_budget(ledger, rule)
+        room = _MOST_WATCHES - sum(survey.experiment(rule) is not None for rule in rules)
+        spare = [rule for rule in rules if _had_its_turn(ledger, rule)]
+        waiting = [rule for rule in rules if not survey.experiment(rule)]
+        waiting.sort(
+            key=lambda r: (r.key not in survey.ran_under, self._started.get(_version(r), 0))
+        )
+        for rule in waiting:
+            if (share := self._share(rule)) is None:
+                continue
+            if room <= 0 and spare and rule.key in survey.ran_under:
+                server.end_experiment(cycle.conn, spare.pop().queryid)
+            elif room <= 0:
+                return
+            room, self._started[_version(rule)] = room - 1, cycle.now
+            with cycle.attempt():
+                if cycle.stopping() or not server.start_watch(cycle.conn, rule.queryid, share):
+                    return
+
+    def _share(self, rule: Rule) -> float | None:
+        gain = self._gains.get(_version(rule)) or rule.evidence.get("speedup") or 1
+        return watch.control_share(gain, rule.evidence.get("control_share", watch.USUAL_SHARE))
+
+    def _hold_to_budget(self, ledger: Ledger, rule: Rule) -> None:
+        """Ends a watch whose rule gains more than was thought. The next has fewer controls."""
+        experiment = ledger.survey.experiment(rule)
+        if experiment and experiment.status == "running" and watch.overspent(experiment.arms):
+            self._gains[_version(rule)] = live.speedup(experiment.arms) or 1
+            server.end_experiment(ledger.cycle.conn, rule.queryid)
+            del ledger.survey.experiments[rule.queryid]
+
+
+def _version(rule: Rule) -> _Version:
+    return rule.key, rule.changed_at
+
+
+def _watchable(ledger: Ledger) -> list[Rule]:
+    """The server watches a query's first kept rule that has execute settings, in this order."""
+    first: dict[int, Rule] = {}
+    kept = ledger.survey.in_state(RuleState.KEPT)
+    for rule in sorted(kept, key=lambda rule: (rule.relations is None, rule.number)):
+        if rule.execute_settings:
+            first.setdefault(rule.queryid, rule)
+    return [
+        rule
+        for rule in first.values()
+        if ledger.manages(rule) and not rule.settings and not ledger.survey.on_trial(rule.queryid)
+    ]
+
+
+def _had_its_turn(ledger: Ledger, rule: Rule) -> bool:
+    experiment, stats = ledger.survey.experiment(rule), ledger.survey.stats.get(rule.key)
+    # To end a watch that has tripped would lift the suspension of its rule.
+    if experiment is None or experiment.status != "running":
+        return False
+    last_call = stats.last_call if stats else None
+    idle = not last_call or ledger.cycle.timestamp - last_call > _LONGEST_IDLE_SECONDS
+    return idle or experiment.arms.n >= watch.TURN
