@@ -281,10 +281,6 @@ def set_paused(conn: Connection, pause: bool) -> None:
     conn.rows("SELECT pgservo.pause()" if pause else "SELECT pgservo.resume()")
 
 
-def publication_warning(conn: Connection) -> str | None:
-    return None
-
-
 def _rule(
     queryid: int,
     state: str,
