@@ -189,7 +189,7 @@ show_plan(PlannedStmt *stmt, IntoClause *into, ExplainState *es, const char *tex
 		ExplainPropertyText(label("Skip Reason", es), servo_skip_name(execution->skip), es);
 	show_settings("Settings", &execution->plan, es);
 	show_settings("Execute Settings", &execution->execute, es);
-	if (execution->extra_memory > 0)
+	if (execution->extra_memory > 0 && execution->extra_memory != SERVO_NO_ROOM)
 		ExplainPropertyUInteger(label("Extra Memory", es), "bytes", execution->extra_memory, es);
 	show_relations(stmt, es);
 	if (report)

@@ -11,9 +11,11 @@
 #include "postgres.h"
 
 #include <limits.h>
+#include <sys/statvfs.h>
 
 #include "pgservo.h"
 #include "port/atomics.h"
+#include "storage/dsm_impl.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 
@@ -79,7 +81,23 @@ most_kb(ServoDemand demand, const ServoSettings *first, const ServoSettings *sec
 	return demand.buffers * buffer + demand.hash_tables * hash_table + demand.workers * worker;
 }
 
-/* In bytes.  The second settings win over the first. */
+/*
+ * A statement fails if its queues do not fit in /dev/shm, which in a container
+ * is often 64 MB.  Leave half of what is free for statements with no rule.
+ */
+static bool
+queues_fit(ServoDemand demand, const ServoSettings *first, const ServoSettings *second)
+{
+	double		extra_kb = demand.workers * (value_under(first, second, SERVO_TUPLE_QUEUE_SIZE) -
+											 servo_session_value(SERVO_TUPLE_QUEUE_SIZE));
+	struct statvfs space;
+
+	return extra_kb <= 0 || dynamic_shared_memory_type != DSM_IMPL_POSIX ||
+		statvfs("/dev/shm", &space) != 0 ||
+		extra_kb * 1024 <= (double) space.f_bavail * space.f_frsize / 2;
+}
+
+/* In bytes, or SERVO_NO_ROOM.  The second settings win over the first. */
 uint64
 servo_extra_memory(PlannedStmt *stmt, const ServoSettings *first, const ServoSettings *second)
 {
@@ -89,6 +107,8 @@ servo_extra_memory(PlannedStmt *stmt, const ServoSettings *first, const ServoSet
 	if (((first->knobs | second->knobs) & MEMORY_KNOBS) == 0)
 		return 0;
 	demand = servo_plan_demand(stmt);
+	if (!queues_fit(demand, first, second))
+		return SERVO_NO_ROOM;
 	extra_kb = most_kb(demand, first, second) - most_kb(demand, NULL, NULL);
 	return extra_kb > 0 ? (uint64) Min(extra_kb, MAX_EXTRA_KB) * 1024 : 0;
 }
@@ -96,14 +116,15 @@ servo_extra_memory(PlannedStmt *stmt, const ServoSettings *first, const ServoSet
 static bool
 fits(uint64 bytes, uint64 beside)
 {
-	return bytes == 0 || beside == 0 || beside + bytes <= (uint64) budget_kb * 1024;
+	return bytes != SERVO_NO_ROOM && (beside == 0 || beside + bytes <= (uint64) budget_kb * 1024);
 }
 
 /* Could a rule with these settings be refused just now? */
 bool
 servo_memory_may_run_short(ServoKnobSet knobs)
 {
-	return (knobs & MEMORY_KNOBS) != 0 && pg_atomic_read_u64(reserved) != 0;
+	return (knobs & SERVO_KNOB(SERVO_TUPLE_QUEUE_SIZE)) != 0 ||
+		((knobs & MEMORY_KNOBS) != 0 && pg_atomic_read_u64(reserved) != 0);
 }
 
 bool

@@ -250,6 +250,9 @@ extern ServoDemand servo_plan_demand(PlannedStmt *stmt);
 
 /* memory.c: the server-wide budget for what rules add */
 
+/* An amount that never fits. */
+#define SERVO_NO_ROOM	PG_UINT64_MAX
+
 extern void servo_memory_init(void);
 extern Size servo_memory_size(void);
 extern void servo_memory_attach(void);

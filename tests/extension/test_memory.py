@@ -1,5 +1,7 @@
 """The server-wide budget for the memory that rules add."""
 
+import shutil
+
 import pytest
 
 from tests.extension.helpers import explain, keep_rule, set_rule, skips, value, verdict
@@ -63,3 +65,14 @@ def test_every_user_of_work_mem_is_counted(extension_db):
     assert counted("SELECT id FROM customers WHERE id NOT IN (SELECT id + 1 FROM orders)") == 2
     recursive = "WITH RECURSIVE r (n) AS (SELECT 1 UNION SELECT n FROM r) TABLE r"
     assert counted(recursive) == 5
+
+
+def test_a_rule_is_skipped_if_its_queues_would_fill_shared_memory(patched_db):
+    app = patched_db.connect()
+    app.execute("ALTER TABLE orders SET (parallel_workers = 1024)")
+    gathers = 1 + shutil.disk_usage("/dev/shm").total // (1024 * 64 * MB)
+    sql = "SELECT " + ", ".join(["(SELECT count(*) FROM orders)"] * gathers)
+    for workers, expected in [(1024, "memory_budget"), (0, "applied")]:
+        settings = {"max_parallel_workers_per_gather": workers, "parallel_tuple_cost": 0}
+        keep_rule(app, sql, settings | {"pgservo.tuple_queue_size": "64MB"})
+        assert verdict(app, sql) == expected
