@@ -144,13 +144,14 @@ def test_offline_the_options_choose_among_databases(state_file, named, before_ms
 
 def test_only_what_still_stands_has_a_command_to_undo_it(state_file):
     jit, absent = {"jit": "off"}, {"jit": None}
+    trial = {"pid": 1, "values": {"jit": ["off"]}}
     with State(state_file) as state:
         change(state, "rule", 1, "", None, rule("trial"))
         change(state, "rule", 1, "", rule("trial"), rule("kept"))
         change(state, "rule", 1, "", rule("kept"), rule("reverted"), status="failed")
         change(state, "system", "jit", "", absent, system(jit))
         change(state, "system", "jit", "", jit, system(absent, undoes=4))
-        change(state, "system", "jit", "", absent, system({}) | {"trial": jit})
+        change(state, "system", "jit", "", absent, system({}) | {"trial": trial})
         change(state, "pause", SHOP.node, "paused", False, True)
     report = offline(state_file)
     assert [each.undo or each.undo_note for each in reversed(report.changes)] == [
