@@ -30,7 +30,8 @@ test-upstream: test-servers
 
 # The error rates in docs/live-statistics.md. `make test` runs the first quarter of each simulation.
 test-figures: .venv/has-dev
-	PGSERVO_TEST_RUNS=2000 $(BIN)/pytest -s tests/daemon/test_*_figures.py $(ARGS)
+	PGSERVO_TEST_RUNS=2000 $(BIN)/pytest -s tests/daemon/test_*_figures.py \
+		tests/extension/test_controls.py $(ARGS)
 
 # The oldest release of each library that pyproject.toml allows, and SQLite 3.34, as on RHEL 9.
 # These tests reach every library, and every table of the state file.
