@@ -208,7 +208,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--statements", type=int, default=200)
     parser.add_argument("--values", type=int, default=8, help="for each statement")
-    parser.add_argument("--rows", type=int, default=120_000, help="in each table")
+    parser.add_argument("--rows", type=int, default=60_000, help="in each table")
     parser.add_argument("--budget", default="4m", help="for the sweep")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--prefix", type=Path, help="an install to use instead of the cached build")

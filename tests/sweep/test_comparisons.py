@@ -90,7 +90,7 @@ def tried(condition):
 def test_common_similar_extreme_and_rare_values_are_tried():
     assert tried("WHERE id = 7") == [("1",), ("2",), ("8",), ("100",), ("1100",), ("600",), ("9",)]
     assert max(map(len, tried("WHERE id IN (7, 8)"))) > 100
-    assert {("100", "105"), ("1095", "1100")} < set(tried("WHERE id BETWEEN 500 AND 505"))
+    assert {("1", "6"), ("1095", "1100")} < set(tried("WHERE id BETWEEN 500 AND 505"))
     assert {("1",), ("2000",)} < set(tried("LIMIT 20"))
     assert ("11%",) in tried("WHERE név LIKE 'ab%'")
 

@@ -71,12 +71,11 @@ def test_it_grows_over_gains_and_ties_and_stops_short_of_a_loss():
     assert not holds(draw([at(1000)], ties=[at(50)]), at(50))
 
 
-def test_along_an_estimate_with_a_loser_only_a_chain_of_gains_is_trusted():
-    gains, ties = [at(4000), at(2000), at(50), at(1000, limit=900)], [at(500), at(1000, limit=1)]
+def test_it_does_not_grow_along_an_estimate_on_which_a_value_lost():
+    gains, ties = [at(2000), at(1000, limit=900)], [at(500), at(1000, limit=1)]
     assert envelope.trusted([at(1000)], gains, ties, []) == (gains, ties)
-    kept_gains, kept_ties = envelope.trusted([at(1000)], gains, ties, [at(90_000)])
-    assert [point for point in gains if point not in kept_gains] == [at(50)]
-    assert kept_ties == [at(1000, limit=1)]
+    assert envelope.trusted([at(1000)], gains, ties, [at(90_000)]) == (gains[1:], ties[1:])
+    assert envelope.trusted([at(1000)], gains, ties, [at(1000)]) == ([], [])
 
 
 def test_a_loser_can_be_told_by_its_cost_alone():

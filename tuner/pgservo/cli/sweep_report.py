@@ -13,6 +13,7 @@ _WAYS = {
     "custom": "when planned for its values",
     "generic": "when prepared with a generic plan",
     "cursor": "as a cursor",
+    "generic cursor": "as a cursor with a generic plan",
 }
 _MOST_NAMES, _MOST_REGIONS = 3, 3
 

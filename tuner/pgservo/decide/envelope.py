@@ -14,8 +14,6 @@ ALIKE = 1.25
 """Estimates that differ by less than this are within ANALYZE's noise: no bound can part them."""
 WIDEST_GAP = 10.0
 """Between two measured estimates that one region spans."""
-WIDEST_STEP = ROWS_MARGIN**2
-"""From one gain to the next, along an estimate on which some value lost."""
 MOST_REGIONS = 20
 """For each way of planning. The server takes 64 in all."""
 
@@ -88,8 +86,8 @@ def trusted(
 ) -> tuple[list[Point], list[Point]]:
     """The gains and ties that speak for the values around them, which were not tried.
 
-    Where a value lost, others with like estimates may too, whatever one of them did. Along such an
-    estimate only an unbroken chain of gains counts, starting from a proved value.
+    Where a value lost, others with like estimates may too, whatever one of them did. So nothing
+    counts that differs from the proved values in such an estimate.
     """
     names = {name for point in proved for name in point.rows}
     risky: set[str] = set()
@@ -98,16 +96,13 @@ def trusted(
         shared = own.rows.keys() & bad.rows.keys()
         risky |= {n for n in shared if _factor(own.rows[n], bad.rows[n]) > ALIKE} or names
 
-    def near(point: Point, others: Sequence[Point], factor: float) -> bool:
+    def level(point: Point) -> bool:
         return any(
-            all(_factor(point.rows.get(n, math.inf), other.rows.get(n, 1)) <= factor for n in risky)
-            for other in others
+            all(_factor(point.rows.get(n, math.inf), own.rows.get(n, 1)) <= ALIKE for n in risky)
+            for own in proved
         )
 
-    chain = list(proved)
-    while more := [p for p in gains if p not in chain and near(p, chain, WIDEST_STEP)]:
-        chain += more
-    return chain[len(proved) :], [point for point in ties if near(point, chain, ALIKE)]
+    return list(filter(level, gains)), list(filter(level, ties))
 
 
 def covers(outer: Region, inner: Region) -> bool:

@@ -182,9 +182,6 @@ class Proof:
         """For when the rule would act on a value whose rows could not be compared."""
         servo = self.subject.explained(for_planner(settings))[0]["Servo"]
         cause = servo.get("Rows Depend On")
-        limits = (rows for name, rows in servo["Estimates"].items() if name.startswith("LIMIT"))
-        if cause == "LIMIT" and not any(limits):
-            return  # OFFSET 0, which drops no row.
         if cause and not self.allow_different_rows:
             raise SkipError(
                 f"Its rows can depend on the plan ({cause}), and some values that look like the "
