@@ -170,40 +170,59 @@ $$;
 -- These two refuse a role that may not call _put_rule, or drop_rule, so a tuner needs no new grant.
 GRANT EXECUTE ON FUNCTION _write_rule, _delete_rule TO PUBLIC;
 
+GRANT SELECT ON rule, exclusion TO pg_database_owner, pg_read_all_stats;
 GRANT SELECT ON stat_rules TO pg_read_all_stats;
-GRANT EXECUTE ON FUNCTION _stat_rules, _check_envelope TO pg_read_all_stats;
+GRANT EXECUTE ON FUNCTION _stat_rules, _check_envelope, _experiments, _observations
+TO pg_read_all_stats;
 
--- What was made anew gets the grants of what it replaces.
-DO $$
-DECLARE
-    statement text;
-BEGIN
-    FOR statement IN
-        SELECT pg_catalog.format('GRANT %s ON %s TO %s %s', a.privilege_type, old.successor,
-                                 CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END,
-                                 CASE WHEN a.is_grantable THEN 'WITH GRANT OPTION' END)
-        FROM (SELECT 'pgservo.rule', relacl, relowner FROM pg_catalog.pg_class
-              WHERE oid = 'pgservo.old_rule'::regclass
-              UNION ALL
-              SELECT 'pgservo.exclusion', relacl, relowner FROM pg_catalog.pg_class
-              WHERE oid = 'pgservo.old_exclusion'::regclass
-              UNION ALL
-              SELECT 'FUNCTION pgservo._experiments', proacl, proowner FROM pg_catalog.pg_proc
-              WHERE oid = 'pgservo.old_experiments'::regproc
-              UNION ALL
-              SELECT 'FUNCTION pgservo._observations', proacl, proowner FROM pg_catalog.pg_proc
-              WHERE oid = 'pgservo.old_observations'::regproc) AS old (successor, acl, owner),
-             pg_catalog.aclexplode(old.acl) a
-        WHERE a.grantee <> old.owner
-    LOOP
-        EXECUTE statement;
-    END LOOP;
-END
-$$;
+-- What was made anew then gets exactly the grants of what it replaces.
+CREATE FUNCTION run_outside_script(statement text) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pgservo_run_outside_script';
+
+SELECT run_outside_script(
+    'REVOKE ALL ON pgservo.rule, pgservo.exclusion FROM pg_database_owner, pg_read_all_stats;
+     REVOKE ALL ON FUNCTION pgservo._experiments, pgservo._observations FROM pg_read_all_stats');
+
+WITH tables (old, successor) AS (
+    VALUES ('old_rule'::regclass, 'pgservo.rule'), ('old_exclusion', 'pgservo.exclusion')
+), functions (old, successor) AS (
+    VALUES ('old_experiments'::regproc, 'FUNCTION pgservo._experiments'),
+           ('old_observations', 'FUNCTION pgservo._observations')
+), acls (successor, columns, acl, owner) AS (
+    SELECT successor, '', relacl, relowner FROM tables JOIN pg_class c ON c.oid = old
+    UNION ALL
+    SELECT successor, '(' || quote_ident(attname) || ')', attacl, NULL
+    FROM tables JOIN pg_attribute ON attrelid = old AND attnum > 0
+    UNION ALL
+    SELECT successor, '', proacl, proowner FROM functions JOIN pg_proc p ON p.oid = old
+)
+SELECT run_outside_script(format(
+    'GRANT %s %s ON %s TO %s %s', privilege_type, columns, successor,
+    CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
+    CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END))
+FROM acls, aclexplode(acl)
+WHERE grantee IS DISTINCT FROM owner;
+
+DROP FUNCTION run_outside_script;
 
 
 -- Leaving the extension is what takes a table off pg_dump's list.
 ALTER EXTENSION pgservo DROP TABLE old_rule;
 ALTER EXTENSION pgservo DROP TABLE old_exclusion;
-DROP TABLE old_rule, old_exclusion;
-DROP FUNCTION old_experiments, old_observations;
+
+DO $$
+DECLARE
+    dependents text;
+BEGIN
+    DROP TABLE pgservo.old_rule, pgservo.old_exclusion;
+    DROP FUNCTION pgservo.old_experiments, pgservo.old_observations;
+EXCEPTION WHEN dependent_objects_still_exist THEN
+    GET STACKED DIAGNOSTICS dependents = PG_EXCEPTION_DETAIL;
+    RAISE EXCEPTION 'other objects depend on parts of pgservo that this update replaces'
+        USING ERRCODE = 'dependent_objects_still_exist',
+              DETAIL = pg_catalog.regexp_replace(
+                  pg_catalog.regexp_replace(dependents, '\mold_(rule|exclusion)\M', 'pgservo.\1', 'g'),
+                  '\mold(_experiments|_observations)\M', 'pgservo.\1', 'g'),
+              HINT = 'Drop those objects, update the extension, and create them again.';
+END
+$$;

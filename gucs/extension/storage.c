@@ -27,6 +27,7 @@
 #include "commands/extension.h"
 #include "commands/trigger.h"
 #include "envelope.h"
+#include "executor/spi.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "pgservo.h"
@@ -36,6 +37,7 @@
 #include "utils/acl.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/datum.h"
 #include "utils/fmgroids.h"
 #include "utils/fmgrprotos.h"
 #include "utils/lsyscache.h"
@@ -59,6 +61,7 @@ typedef struct RuleRow
 #define number_of(row)	DatumGetInt32((row)->values[RULE_NUMBER])
 
 PG_FUNCTION_INFO_V1(pgservo_latest_rows);
+PG_FUNCTION_INFO_V1(pgservo_run_outside_script);
 PG_FUNCTION_INFO_V1(pgservo_put_rule);
 PG_FUNCTION_INFO_V1(pgservo_write_rule);
 PG_FUNCTION_INFO_V1(pgservo_delete_rule);
@@ -143,6 +146,31 @@ pgservo_latest_rows(PG_FUNCTION_ARGS)
 	systable_endscan(scan);
 	table_close(source, NoLock);
 	return (Datum) 0;
+}
+
+/*
+ * For an update script that carries users' grants over to a new object.  A
+ * GRANT in the script would count as the extension's own, which pg_dump omits.
+ */
+Datum
+pgservo_run_outside_script(PG_FUNCTION_ARGS)
+{
+	if (!creating_extension)
+		elog(ERROR, "not called by an extension's script");
+
+	SPI_connect();
+	creating_extension = false;
+	PG_TRY();
+	{
+		SPI_execute(text_to_cstring(PG_GETARG_TEXT_PP(0)), false, 0);
+	}
+	PG_FINALLY();
+	{
+		creating_extension = true;
+	}
+	PG_END_TRY();
+	SPI_finish();
+	PG_RETURN_VOID();
 }
 
 static Oid
@@ -575,13 +603,27 @@ relations_by_name(Datum names)
 	return PointerGetDatum(construct_array(items, count, REGCLASSOID, sizeof(Oid), true, TYPALIGN_INT));
 }
 
+/* Its relations are still names. */
 static void
 read_view_row(TriggerData *trigger, HeapTuple tuple, RuleRow *rule)
 {
 	heap_deform_tuple(tuple, RelationGetDescr(trigger->tg_relation), rule->values, rule->nulls);
 	check_columns(rule);
-	if (!rule->nulls[RULE_RELATIONS])
-		set_column(rule, RULE_RELATIONS, relations_by_name(rule->values[RULE_RELATIONS]));
+}
+
+/* Looking a name up needs a privilege on its schema, so names that stay the same are not. */
+static void
+resolve_relations(RuleRow *rule, const RuleRow *shown, const RuleRow *stored)
+{
+	Datum		names = rule->values[RULE_RELATIONS];
+
+	if (rule->nulls[RULE_RELATIONS])
+		return;
+	if (shown && !shown->nulls[RULE_RELATIONS] && !stored->nulls[RULE_RELATIONS] &&
+		datum_image_eq(names, shown->values[RULE_RELATIONS], false, -1))
+		set_column(rule, RULE_RELATIONS, stored->values[RULE_RELATIONS]);
+	else
+		set_column(rule, RULE_RELATIONS, relations_by_name(names));
 }
 
 /*
@@ -607,7 +649,10 @@ pgservo_change_rule(PG_FUNCTION_ARGS)
 	storage = open_rules();
 	rows = stored_rules(storage, queryid_of(&given));
 	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event))
+	{
+		resolve_relations(&given, NULL, NULL);
 		store_rule(storage, rows, predecessor(rows, &given), &given);
+	}
 	else
 	{
 		RuleRow    *old = with_number(rows, number_of(&given));
@@ -620,9 +665,12 @@ pgservo_change_rule(PG_FUNCTION_ARGS)
 			remove_rule(storage, old);
 		else
 		{
+			RuleRow		changed;
+
 			result = trigger->tg_newtuple;
-			read_view_row(trigger, result, &given);
-			store_rule(storage, rows, old, &given);
+			read_view_row(trigger, result, &changed);
+			resolve_relations(&changed, &given, old);
+			store_rule(storage, rows, old, &changed);
 		}
 	}
 	close_storage(storage);

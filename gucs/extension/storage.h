@@ -40,4 +40,8 @@ extern bool servo_row_changes_plan(const Datum *values, const bool *nulls);
 extern void servo_announce_rule(int64 queryid, bool replan);
 extern void servo_announce_exclusions(void);
 
+/* storage_hooks.c */
+
+extern void servo_storage_hooks_init(void);
+
 #endif							/* PGSERVO_STORAGE_H */

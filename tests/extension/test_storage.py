@@ -103,6 +103,27 @@ def test_a_write_is_undone_with_its_savepoint_and_refused_where_nothing_may_writ
         pin(conn, "6MB", None)
 
 
+def test_no_refresh_empties_the_storage(patched_db):
+    for name in ("_rule", "_exclusion"):
+        with pytest.raises(psycopg.errors.FeatureNotSupported, match="only copy"):
+            patched_db.sql(f"REFRESH MATERIALIZED VIEW pgservo.{name} WITH NO DATA")
+    patched_db.sql("CREATE MATERIALIZED VIEW _rule AS SELECT 1")
+    patched_db.sql("REFRESH MATERIALIZED VIEW _rule WITH NO DATA")
+
+
+def test_changing_a_row_needs_no_privilege_on_the_rules_relations(patched_db):
+    db, role = patched_db, patched_db.new_role()
+    db.sql(f"CREATE SCHEMA hid; CREATE TABLE hid.t (); GRANT ALL ON pgservo.rule TO {role}")
+    pin(db.connect(), "6MB", "{hid.t}")
+    conn = db.connect(role)
+    conn.execute("UPDATE pgservo.rule SET state = 'stale'")
+    assert db.sql("SELECT state, relations::text FROM pgservo.rules") == [("stale", "{hid.t}")]
+    conn.execute("UPDATE pgservo.rule SET relations = '{orders}'")
+    assert db.value("SELECT relations::text FROM pgservo.rules") == "{orders}"
+    pin(db.connect(), "6MB", "{hid.t}")
+    assert conn.execute("DELETE FROM pgservo.rule").rowcount == 2
+
+
 def test_a_session_older_than_the_extension_is_observed(patched_db):
     db = patched_db
     db.sql("DROP EXTENSION pgservo")

@@ -1,5 +1,8 @@
 """The extension breaks no dump or restore, and pg_upgrade keeps the rules."""
 
+import re
+
+import psycopg
 import pytest
 
 from tests.extension.helpers import PROBE, set_rule
@@ -7,6 +10,7 @@ from tests.support.databases import Database
 
 BY_TABLE = f"{PROBE} FROM small"
 RULES = "SELECT * FROM pgservo.rule ORDER BY queryid, number"
+AS_REPLICA = "SET session_replication_role = replica;\n"
 ENVELOPE = '[{"plan": "custom", "rows": {"small": [1, 9]}}]'
 
 
@@ -70,6 +74,46 @@ def test_a_dump_of_the_old_tables_restores_without_a_table_that_a_rule_names(new
     assert (restored.value(BY_TABLE), restored.value(f"{PROBE} FROM other")) == ("9MB", "4MB")
     kept = "SELECT queryid, settings, state, changed_at, changed_by FROM pgservo.rule ORDER BY 1"
     assert restored.sql(kept) == db.sql(kept)
+
+
+@pytest.mark.parametrize(
+    ("first", "form"),
+    [("", "--disable-triggers"), (AS_REPLICA, "--no-owner"), (AS_REPLICA, "--inserts")],
+)
+def test_the_old_tables_data_restores_with_triggers_off(new_database, first, form):
+    db = new_database("CREATE EXTENSION pgservo VERSION '1.1'")
+    set_rule(db.connect(), PROBE, {"work_mem": "9MB"})
+    db.sql("SELECT pgservo._set_exclusions('{}', '{billing}')")
+    restored = new_database("CREATE EXTENSION pgservo")
+    script = f"{first} {dump(db, '--data-only', form)} SHOW session_replication_role"
+    assert db.cluster.psql(script, restored.name).endswith("replica" if first else "origin")
+    assert restored.value(PROBE) == "9MB"
+    assert restored.sql("TABLE pgservo.exclusion") == [("application", "billing")]
+
+
+def test_users_grants_last_through_the_update_and_a_later_dump(extension_db, new_database):
+    role = extension_db.new_role()
+    db = new_database(f"""
+        CREATE EXTENSION pgservo VERSION '1.1';
+        GRANT SELECT (queryid), DELETE ON pgservo.rule TO {role} WITH GRANT OPTION;
+        GRANT EXECUTE ON FUNCTION pgservo._experiments, pgservo._observations TO {role};
+        REVOKE ALL ON pgservo.exclusion FROM pg_read_all_stats""")
+
+    def grants():
+        return sorted(re.findall(r"^(?:GRANT|REVOKE) .*", dump(db), re.MULTILINE))
+
+    before = grants()
+    db.sql("ALTER EXTENSION pgservo UPDATE")
+    assert grants() == before
+    assert sum(role in line for line in before) == 4
+
+
+def test_the_update_names_a_users_view_that_is_in_its_way(new_database):
+    db = new_database("CREATE EXTENSION pgservo VERSION '1.1'")
+    db.sql("CREATE VIEW mine AS TABLE pgservo.rule")
+    named = r"(?s)public.mine depends on table pgservo.rule.*create them again"
+    with pytest.raises(psycopg.errors.DependentObjectsStillExist, match=named):
+        db.sql("ALTER EXTENSION pgservo UPDATE")
 
 
 def test_copy_saves_every_rule_and_exclusion_as_it_is(new_database):

@@ -15,6 +15,7 @@ _WHY_SUSPENDED = {
     "slowdown": "it was slower than calls without it",
     "slower_than_proof": "it was far slower than in its proof",
     "resources": "calls under it ran out of memory or disk",
+    "errors": "calls failed under it, and not without it",
 }
 
 
