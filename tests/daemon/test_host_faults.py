@@ -142,7 +142,7 @@ def full(_):
 
 @pytest.mark.parametrize("fault", [locked, corrupt, full])
 def test_without_a_usable_state_file_rules_are_taken_back_and_never_made(rig, fault, monkeypatch):
-    monkeypatch.setattr(state, "_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(state.State, "_WAIT_SECONDS", 0.01)
     eager = {"queries": {"back_off": "0"}}
     rig.start(**eager).until("trial")
     with fault(rig.state_file):
@@ -191,8 +191,8 @@ def test_old_history_goes_but_not_what_explains_a_rule_or_undoes_a_setting(rig):
             opened.rows(
                 "INSERT INTO changes (cluster, node, database, kind, target, summary, reason,"
                 " before, after, status) SELECT cluster, node, database, ?, target, '', '',"
-                " 'null', 'null', 'done' FROM changes LIMIT 1",
-                (kind,),
+                " '{}', ?, 'done' FROM changes LIMIT 1",
+                (kind, '{"settings": {}, "started": "", "undoes": null, "rules": []}'),
             )
         opened.rows("UPDATE changes SET at = strftime('%Y-%m-%dT%H:%M:%SZ', 'now', '-91 days')")
     rig.start(history="100d")
