@@ -14,7 +14,6 @@
 #include "access/parallel.h"
 #include "execution.h"
 #include "executor/executor.h"
-#include "storage.h"
 #include "tcop/utility.h"
 
 static ExecutorStart_hook_type next_start;
@@ -254,7 +253,6 @@ servo_request_explain(bool wanted)
 void
 servo_hooks_init(void)
 {
-	servo_storage_hooks_init();
 
 	next_start = ExecutorStart_hook ? ExecutorStart_hook : standard_ExecutorStart;
 	ExecutorStart_hook = servo_start;

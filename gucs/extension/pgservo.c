@@ -15,6 +15,7 @@
 #include "nodes/queryjumble.h"
 #include "observe.h"
 #include "planner.h"
+#include "storage.h"
 #include "storage/ipc.h"
 #include "storage/lwlock.h"
 #include "storage/shmem.h"
@@ -94,6 +95,7 @@ _PG_init(void)
 		servo_carry_pause();
 
 	/* Restoring a dump loads the library, and must work without preloading. */
+	servo_storage_hooks_init();
 	if (!process_shared_preload_libraries_in_progress)
 		return;
 
