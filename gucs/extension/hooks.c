@@ -253,7 +253,6 @@ servo_request_explain(bool wanted)
 void
 servo_hooks_init(void)
 {
-
 	next_start = ExecutorStart_hook ? ExecutorStart_hook : standard_ExecutorStart;
 	ExecutorStart_hook = servo_start;
 	next_run = ExecutorRun_hook ? ExecutorRun_hook : standard_ExecutorRun;

@@ -12,7 +12,7 @@ from pgservo.decide.evidence import from_counters, from_sweep
 from pgservo.decide.guard import Situation
 from pgservo.decide.statements import by_query
 from pgservo.drivers.sweep import text_hash
-from pgservo.experiment.admission import Admission, SkipError, safe_cause
+from pgservo.experiment.admission import Admission, SkipError
 from pgservo.experiment.safety import for_planning
 from pgservo.experiment.subject import CONTROL, Subject
 from pgservo.knobs import Settings, describe
@@ -91,7 +91,7 @@ class _Adviser:
         except (SkipError, ServerError, CutOffError, GaveWayError) as error:
             denied = isinstance(error, ServerError) and error.sqlstate == INSUFFICIENT_PRIVILEGE
             fix = '"pgservo doctor" prints the GRANT.' if denied else error.fix
-            note = f"Cannot plan, because: {safe_cause(error, query).rstrip('.')}. {fix}".strip()
+            note = f"Cannot plan, because: {error.cause.rstrip('.')}. {fix}".strip()
             expected = denied or not isinstance(error, ServerError) or _lacks_values(query)
             advice = Advice("estimated", notes=(note,))
             return Entry(query.name, advice, "skipped" if expected else "failed")
@@ -180,7 +180,7 @@ class _Adviser:
         except (SkipError, GaveWayError) as error:
             notes.append(f"Not run. {error.cause} {error.fix}".strip())
         except ServerError as error:
-            notes.append(f"It failed when run: {safe_cause(error, query)}.")
+            notes.append(f"It failed when run: {error.cause}.")
         return None
 
     @cached_property

@@ -31,12 +31,7 @@ def outcome(error: Error, query: Query) -> tuple[Verdict, str]:
         return "skipped", f"It tries to write: {error.cause}."
     if error.sqlstate == INSUFFICIENT_PRIVILEGE:
         return "failed", f"{error.cause}. GRANT it, or connect as a role that has it."
-    return "failed", f"{safe_cause(error, query)}. {error.fix}".strip()
-
-
-def safe_cause(error: Error, query: Query) -> str:
-    """The cause, which a replay has already cleared of values."""
-    return error.cause
+    return "failed", f"{error.cause}. {error.fix}".strip()
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from pgservo.decide.guard import Situation
 from pgservo.decide.prices import RECHECKS
 from pgservo.decide.prior.views import replan
 from pgservo.decide.schedule import CUT_OFF
-from pgservo.experiment.admission import safe_cause
 from pgservo.experiment.explorer import explore
 from pgservo.experiment.simplify import effect, simplify
 from pgservo.experiment.subject import CONTROL, Subject
@@ -221,4 +220,4 @@ class Search:
     def _problem(self, error: CutOffError | ServerError) -> str:
         if isinstance(error, CutOffError):
             return "cut off for being slower than the baseline"
-        return safe_cause(error, self.subject.query)
+        return error.cause

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from pgservo.decide import pairs
-from pgservo.experiment.admission import SkipError, safe_cause
+from pgservo.experiment.admission import SkipError
 from pgservo.experiment.subject import CONTROL
 from pgservo.experiment.system.members import Member, sharing_a_rule
 from pgservo.knobs import Settings, describe
@@ -101,7 +101,7 @@ class SystemProof:
         try:
             return member.pair(CONTROL, self.settings, _FAR_SLOWER, self.rng)
         except ServerError as error:
-            cause = safe_cause(error, member.subject.query)
+            cause = error.cause
             raise LostError(f"{member.tuning.name} failed during the proof: {cause}.") from error
 
     def _affected(self) -> list[Member]:
