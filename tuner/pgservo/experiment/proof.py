@@ -170,6 +170,11 @@ class Proof:
         )
         if avoided := dict.fromkeys(result.probe.description for result in ways.avoided()):
             tuning.warn(f"The rule stays off where it would be slower: {'; '.join(avoided)}.")
+        if ways.slow_when_prepared:
+            tuning.warn(
+                "A driver that prepares it gets a slow generic plan, which the rule leaves alone: "
+                "no change to that was safe for the other values."
+            )
         tolerated = [(r.pair, r.probe.description) for r in inside if r.pair and r.loses]
         if tolerated:
             pair, description = max(tolerated, key=lambda t: t[0].candidate_ms - t[0].control_ms)

@@ -48,6 +48,8 @@ class Ways:
     siblings: Sequence[Subject] = ()
     held: list[Regions] = field(default_factory=list)
     """The first region of the first is the proved call's own."""
+    slow_when_prepared: bool = False
+    """A driver would get a slow generic plan, and no safe way out of it was found."""
 
     def __post_init__(self) -> None:
         self._subject = self.prober.subject
@@ -140,6 +142,7 @@ class Ways:
                     generic, held, self.settings = forcing, True, forcing.settings
             if held:
                 self.held.append(generic)
+            self.slow_when_prepared = not held
 
     def _way(self, mode: Mode) -> Regions:
         others = [probe.run_as(mode) for probe in self._others]
