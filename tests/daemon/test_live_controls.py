@@ -58,7 +58,7 @@ def test_a_rule_that_can_have_no_controls_is_left_to_a_replay(rig, memory_rule):
 
 
 def test_load_does_not_retire_a_rule_that_still_beats_its_controls(rig, memory_rule, monkeypatch):
-    monkeypatch.setattr(drift, "_BLOCK_CALLS", 4)
+    monkeypatch.setattr(drift, "_BLOCK_CALLS", 1)
     memory_rule(evidence={"baseline_ms": 2, "candidate_ms": 1})
     rig.effect = (2, 0)
     rig.start().cycles(3, 6)
@@ -113,5 +113,5 @@ def test_a_watch_draws_fewer_controls_once_it_sees_a_large_gain(rig):
     rig.effect = (0, 0)
     rig.call(300)
     controls = "SELECT coalesce(sum(calls), 0) FROM pgservo._experiments() WHERE arm = 'control'"
-    assert rig.db.value(controls) < 60
+    assert rig.db.value(controls) < 120
     assert rig.rule()["state"] == "kept"

@@ -3,6 +3,7 @@
 import pytest
 
 from pgservo.drivers.daemon.replay_job import ReplayJob
+from pgservo.experiment.subject import for_planner
 from pgservo.pg import statements
 from pgservo.pg.connection import Target, connect
 from pgservo.readers.counted import tunable
@@ -14,9 +15,9 @@ JOIN = misjudged(400).replace("%", "%%") + " WHERE a.note <> %s"
 REPLAY = {"replay": True, "budget": {"replay_time": "15s", "replay_share": 1}}
 
 
-def until(rig, condition, query=JOIN, app=None, value=SECRET):
+def until(rig, condition, query=JOIN, app=None, value=SECRET, prepare=False):
     def turn():
-        (app or rig.app).execute(query, (value,), prepare=False)
+        (app or rig.app).execute(query, (value,), prepare=prepare)
         rig.daemon.cycle()
         return condition()
 
@@ -36,7 +37,8 @@ def test_a_plan_rule_is_proved_approved_proved_again_and_retired(rig, cli):
 
     cli("rules", "approve", proposal["queryid"], "--yes", db=rig.db)
     rule = until(rig, rig.rule, app=app)
-    assert (rule["state"], rule["settings"]) == ("kept", proposal["settings"])
+    assert rule["state"] == "kept"
+    assert for_planner(rule["settings"]) == for_planner(proposal["settings"])
     assert rule["evidence"]["speedup"] > 2
     turns = iter(range(4, -1, -1))
     until(rig, lambda: not next(turns), app=app)
@@ -54,7 +56,7 @@ def test_a_plan_rule_is_proved_approved_proved_again_and_retired(rig, cli):
 
 def test_costly_calls_outside_every_envelope_earn_a_rule_of_their_own(rig):
     rig.db.sql(f"ALTER DATABASE {rig.db.name} RESET work_mem")
-    app = rig.db.connect()
+    app = rig.app = rig.db.connect()
     estimates = rig.explain(JOIN, (SECRET,))["Estimates"]
     elsewhere = [{"plan": "custom", "rows": {name: [1e6, 2e6] for name in estimates}}]
     rig.add_rule(JOIN, (SECRET,), {"enable_hashjoin": "off"}, envelope=elsewhere)
@@ -64,18 +66,35 @@ def test_costly_calls_outside_every_envelope_earn_a_rule_of_their_own(rig):
     unchanged, second = rig.rules()
     assert (unchanged["state"], unchanged["changed_at"]) == ("kept", first["changed_at"])
     assert (second["state"], bool(second["envelope"])) == ("kept", True)
-    assert rig.explain(JOIN, (SECRET,))["Rule Number"] == second["number"]
+    explained = rig.explain(JOIN, (SECRET,))
+    assert (explained["Rule"], explained["Rule Number"]) == ("applied", 2)
     rig.assert_explained()
 
 
-def test_a_rule_is_proved_again_only_on_calls_from_after_its_change(rig, monkeypatch):
-    replayed = []
+@pytest.fixture
+def replayed(monkeypatch):
+    """The queries that the daemon goes on to replay."""
+    queries = []
 
     def start(self, target, state, limits, query, settings, real=ReplayJob.__init__):
-        replayed.extend(sample.values[-1] for sample in query.samples)
+        queries.append(query)
         real(self, target, state, limits, query, settings)
 
     monkeypatch.setattr(ReplayJob, "__init__", start)
+    return queries
+
+
+@pytest.mark.parametrize("plan", ["custom", "generic"])
+def test_a_statement_is_replayed_as_prepared_if_its_live_plan_is_generic(rig, replayed, plan):
+    rig.app.execute(f"SET plan_cache_mode = force_{plan}_plan")
+    rig.start(**REPLAY)
+    # Only a planner that sees the value can tell that the condition always holds.
+    query = "SELECT count(*) FROM orders WHERE %s::int > 0"
+    until(rig, lambda: replayed, query, value="1", prepare=True)
+    assert replayed[0].prepared == (plan == "generic")
+
+
+def test_a_rule_is_proved_again_only_on_calls_from_after_its_change(rig, replayed):
     rig.db.sql("""
         CREATE FUNCTION nap(ms int) RETURNS void STABLE LANGUAGE plpgsql
         AS 'BEGIN PERFORM pg_sleep(ms / 1e3); END'""")
@@ -88,13 +107,14 @@ def test_a_rule_is_proved_again_only_on_calls_from_after_its_change(rig, monkeyp
     rig.daemon.cycle()
     assert rig.rule()["state"] == "stale"
     until(rig, lambda: replayed, page, value="new")
-    assert set(replayed) == {"new"}
+    assert {sample.values for sample in replayed[0].samples} == {("new",)}
 
 
 def test_a_replay_takes_the_calls_of_one_tenant_that_has_no_rule(rig):
     rig.db.sql("CREATE SCHEMA second; CREATE TABLE second.orders AS TABLE orders LIMIT 400")
     rig.db.sql(f"ALTER DATABASE {rig.db.name} RESET work_mem")
-    app, theirs = rig.db.connect(), JOIN.replace("FROM orders", "FROM second.orders AS orders")
+    app = rig.app = rig.db.connect()
+    theirs = JOIN.replace("FROM orders", "FROM second.orders AS orders")
     ours = JOIN.replace("FROM orders", "FROM orders AS orders")
     rig.add_rule(ours, (SECRET,), {"enable_mergejoin": "off"})
     rig.start(**REPLAY)
@@ -106,6 +126,7 @@ def test_a_replay_takes_the_calls_of_one_tenant_that_has_no_rule(rig):
     until(rig, ended, theirs, app)
     found = [(rule["relations"], rule["state"]) for rule in rig.rules()]
     assert found == [(["orders"], "kept"), (["second.orders"], "kept")]
+    assert rig.explain(theirs, (SECRET,))["Rule"] == "applied"
     assert rig.rules()[0]["settings"] == {"enable_mergejoin": "off"}
 
 

@@ -19,7 +19,6 @@ from pgservo.drivers.apply import Installation, installations
 from pgservo.drivers.sweep import Sweep, SweepOptions
 from pgservo.errors import Error
 from pgservo.experiment.admission import Admission, SkipError, outcome
-from pgservo.experiment.plan_cache import goes_generic
 from pgservo.experiment.proof import Proof
 from pgservo.experiment.search import time_baseline
 from pgservo.experiment.subject import Subject, for_planner
@@ -111,29 +110,27 @@ class SampleChoice(_Job):
 
     def _work(self, conn: Connection, replayer: Replayer) -> None:
         admission, groups = self._admission(conn, replayer), defaultdict(list)
-        for call in self._calls:
-            servo = self._explain(admission.admit(samples.as_query([call])))
+        subjects = [admission.admit(samples.as_query([call])) for call in self._calls]
+        explained = [self._explain(subject, "custom") for subject in subjects]
+        # A sample does not say how it was planned, but the query's latest plan can. Where both
+        # ways give that plan, take custom: the proof goes on from there to the generic plan.
+        if subjects[0].cases[0].values and not self._has_live_shape(explained):
+            generic = [self._explain(subject, "generic") for subject in subjects]
+            if self._has_live_shape(generic):
+                self.generic, explained = True, generic
+        for call, servo in zip(self._calls, explained, strict=True):
             acting = self._rules.get(servo["Rule Number"]) if servo["Rule"] == "applied" else None
             if self._task.wants(relations := tuple(servo["Relations"]), acting):
                 groups[call.role, call.search_path, relations].append(call)
         self.chosen = max(groups.values(), key=samples.share_of_time, default=[])
 
-    def _explain(self, subject: Subject) -> Any:
-        """A sample does not say how it was planned, but the query's latest plan can."""
+    def _explain(self, subject: Subject, mode: Mode) -> Any:
         ruled = {name for rule in self._rules.values() for name in rule.all_settings}
+        call = subject.with_rules(replace(subject.cases[0], mode=mode), ruled)
+        return subject.replayer.explain(call, "VERBOSE, SERVO")[0]["Servo"]
 
-        def servo(mode: Mode) -> Any:
-            call = subject.with_rules(replace(subject.cases[0], mode=mode), ruled)
-            return subject.replayer.explain(call, "VERBOSE, SERVO")[0]["Servo"]
-
-        custom = servo("custom")
-        if not subject.cases[0].values:
-            return custom
-        generic = servo("generic")
-        if str(generic["Plan Fingerprint"]) != self._live_shape or not goes_generic(subject):
-            return custom
-        self.generic = True
-        return generic
+    def _has_live_shape(self, explained: Sequence[Any]) -> bool:
+        return any(str(servo["Plan Fingerprint"]) == self._live_shape for servo in explained)
 
 
 class ReplayJob(_Job):
