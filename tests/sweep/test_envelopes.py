@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.support.queries import misjudged
+
 # Account 7 is recent, so the primary key reaches it last. Account 1 is everywhere.
 EVENTS = """
 CREATE TABLE {0} AS
@@ -150,6 +152,18 @@ def test_forcing_custom_plans_can_be_the_whole_rule(extension_db, sweep_one):
     assert sweep_one(db, query, *APPLY)["settings"] == {"plan_cache_mode": "force_custom_plan"}
     assert plans_made(db, sql, 7)[0] == (0, 10)
     assert "still helps" in " ".join(sweep_one(db, query)["warnings"])
+
+
+def test_a_generic_plan_that_suits_every_value_gets_a_region(extension_db, sweep_one):
+    sql = f"{misjudged()} WHERE a.note <> $1"
+    fixed = {"plan_cache_mode": "force_generic_plan"}
+    query = {"sql": sql, "samples": [{"values": ["x"]}], "prepared": True, "baseline": fixed}
+    entry = sweep_one(extension_db, query, *APPLY)
+    assert "plan_cache_mode" not in entry["settings"]
+    assert {region["plan"] for region in entry["envelope"]} == {"generic", "custom"}
+    made, plan = plans_made(extension_db, sql, "'x'")
+    assert made == (5, 5)
+    assert "Nested Loop" not in plan
 
 
 def test_a_cursor_gets_the_rule_only_if_its_first_row_comes_no_later(events, sweep_one):

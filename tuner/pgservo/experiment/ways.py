@@ -95,6 +95,8 @@ class Ways:
             generic = self._way("generic")
             if generic.hold(self._own):
                 self.held.append(generic)
+                with suppress(OutOfTimeError):
+                    self._add_custom()
                 return None
             if not may_force_custom_plans(self._subject):
                 return generic
@@ -111,6 +113,14 @@ class Ways:
             return failed or forcing
         self.held, self.settings = [custom, forcing], forcing.settings
         return None
+
+    def _add_custom(self) -> None:
+        """A prepared statement's first five calls in each session get custom plans."""
+        custom, own = self._way("custom"), self._own.run_as("custom")
+        if self.prober.can_plan(own, self.settings) and custom.measure(own).gains:
+            custom.allowance_ms = max(custom.allowance_ms, self.prober.spent_ms)
+            if custom.hold(own):
+                self.held.append(custom)
 
     def _add_cursor(self) -> None:
         """A cursor has the same query id. Its client may read every row, or only the first."""
