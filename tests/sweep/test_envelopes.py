@@ -156,7 +156,7 @@ def test_forcing_custom_plans_can_be_the_whole_rule(extension_db, sweep_one):
 
 def test_a_generic_plan_that_suits_every_value_gets_a_region(extension_db, sweep_one):
     sql = f"{misjudged()} WHERE a.note <> $1"
-    fixed = {"plan_cache_mode": "force_generic_plan"}
+    fixed = {"plan_cache_mode": "auto"}
     query = {"sql": sql, "samples": [{"values": ["x"]}], "prepared": True, "baseline": fixed}
     entry = sweep_one(extension_db, query, *APPLY)
     assert "plan_cache_mode" not in entry["settings"]

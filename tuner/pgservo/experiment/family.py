@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from pgservo.decide.features import shape
 from pgservo.decide.spellings import spellings
-from pgservo.experiment.plan_cache import goes_generic
+from pgservo.experiment.plan_cache import always_generic, goes_generic
 from pgservo.experiment.subject import CONTROL, Case, Subject
 from pgservo.knobs import Settings
 from pgservo.pg.connection import ServerError
@@ -37,7 +37,7 @@ def find_family(subject: Subject, known_calls: Mapping[int, int]) -> None:
                     subject.cases[index] = typed
         if subject.cases[index] is case and (own := subject.plan(CONTROL, case).queryid):
             subject.family.setdefault(own, (case, known_calls.get(own, 0)))
-    if subject.query.prepared and goes_generic(subject):
+    if goes_generic(subject) if subject.query.prepared else always_generic(subject):
         subject.cases[:] = [replace(case, mode="generic") for case in subject.cases]
         for queryid, (case, calls) in subject.family.items():
             subject.family[queryid] = replace(case, mode="generic"), calls

@@ -11,9 +11,16 @@ _OPERATORS_TO_PLAN_A_RELATION = 1000
 
 
 def may_force_custom_plans(subject: Subject) -> bool:
-    """A client that sets plan_cache_mode itself would make the server skip such a rule."""
+    """A rule can only sway a plan cache that goes by costs, and that no client has set."""
     setting = _setting(subject, "plan_cache_mode")
-    return "plan_cache_mode" not in subject.session and setting.source != "client"
+    by_client = "plan_cache_mode" in subject.session or setting.source == "client"
+    return setting.shown == "auto" and not by_client
+
+
+def always_generic(subject: Subject) -> bool:
+    """Whether even a call that is not prepared gets a generic plan for its parameters."""
+    has_values = bool(subject.cases[0].values)
+    return has_values and _setting(subject, "plan_cache_mode").shown == "force_generic_plan"
 
 
 def goes_generic(subject: Subject) -> bool:

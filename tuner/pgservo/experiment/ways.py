@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pgservo.decide import envelope, losses
-from pgservo.experiment.plan_cache import goes_generic, may_force_custom_plans
+from pgservo.experiment.plan_cache import always_generic, goes_generic, may_force_custom_plans
 from pgservo.experiment.prober import OutOfTimeError, Prober, point
 from pgservo.experiment.probes import Probe, other_values, samples, sibling_calls
 from pgservo.experiment.regions import Regions, Result
@@ -19,6 +19,7 @@ from pgservo.records.tuning import Pair
 _BASELINES = 12
 _QUICK_BASELINES, _QUICK_MS = 30, 2000
 _MOST_WITHOUT_RULES = 12
+_MOST_OF_THE_GAIN = 0.95
 
 
 def allowance_ms(baseline_ms: float) -> float:
@@ -116,6 +117,8 @@ class Ways:
 
     def _add_custom(self) -> None:
         """A prepared statement's first five calls in each session get custom plans."""
+        if always_generic(self._subject):
+            return
         custom, own = self._way("custom"), self._own.run_as("custom")
         if self.prober.can_plan(own, self.settings) and custom.measure(own).gains:
             custom.allowance_ms = max(custom.allowance_ms, self.prober.spent_ms)
@@ -145,7 +148,8 @@ class Ways:
             if not (found and losses.loses(Pair(wanted.candidate_ms, found.control_ms))):
                 return
             held = losses.gains(found) and generic.hold(own)
-            as_quick = not losses.loses(Pair(wanted.candidate_ms, found.candidate_ms))
+            possible_ms = found.control_ms - wanted.candidate_ms
+            as_quick = losses.saving_ms(found) >= _MOST_OF_THE_GAIN * possible_ms
             if not (held and as_quick) or any(r.loses for r in generic.results.values()):
                 forcing = self._forcing_custom_plans(custom.envelope())
                 if may_force_custom_plans(self._subject) and forcing.hold(own):
