@@ -175,7 +175,7 @@ class SharedSweep(Sweep):
         try:
             self._take(step, tuning)
         except QUERY_TROUBLE as error:
-            result = outcome(error, self._queries[tuning.name])
+            result = outcome(error)
             if isinstance(error, SkipError) and tuning.finalist and self._left() > 0:
                 tuning.conclude(*result)
             else:

@@ -270,7 +270,7 @@ class Sweep:
         try:
             yield
         except QUERY_TROUBLE as error:
-            tuning.conclude(*outcome(error, self._queries[tuning.name]))
+            tuning.conclude(*outcome(error))
         if save or time.monotonic() - began > _WORTH_SAVING_SECONDS:
             self._save(tuning)
         if tuning.name in self._standings:

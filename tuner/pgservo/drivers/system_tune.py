@@ -107,7 +107,7 @@ class SystemTune:
                 tuning.verdict, tuning.reasons = None, []
                 self.members += members_of(subject, tuning, existing, may_shield, each, raised)
             except (SkipError, ServerError, CutOffError, GaveWayError) as error:
-                tuning.conclude(*outcome(error, query))
+                tuning.conclude(*outcome(error))
         if not self.members:
             why = "".join(f" {t.name}: {t.reasons[0]}" for t in result.queries[:1])
             raise Error(f"No query could be measured.{why}")

@@ -21,7 +21,7 @@ from pgservo.records.workload import Query, Sample
 _READ_ONLY_VIOLATION = "25006"
 
 
-def outcome(error: Error, query: Query) -> tuple[Verdict, str]:
+def outcome(error: Error) -> tuple[Verdict, str]:
     """The verdict and reason for a query whose replay raised this."""
     if isinstance(error, CutOffError):
         return "skipped", "It runs too long for this time budget. Give a larger --budget."

@@ -79,7 +79,7 @@ class _Job(ABC):
         except _StoppedError:
             self.outcome = "It was stopped."
         except Error as error:
-            self.outcome = "Verdict: {}. {}".format(*outcome(error, self._query))
+            self.outcome = "Verdict: {}. {}".format(*outcome(error))
         except Exception as error:
             self.outcome = describe_failure(error)
         finally:
