@@ -37,7 +37,7 @@
 
 #define MAX_STEP		1.5		/* so that no few outliers give a verdict */
 #define STRONG_SCORE	1.0		/* worth following up with no credit */
-#define TRIP_SCORE		13.5
+#define TRIP_SCORE		14.5
 
 /*
  * Harm to a few heavy executions shows only in raw times.  Each pair is a bet
@@ -49,7 +49,7 @@
 #define MIN_STAKE_MS	1.0
 #define LN_WIN			0.47
 #define LN_LOSS			0.92
-#define TRIP_TOTAL		8.0
+#define TRIP_TOTAL		10.0
 
 /* From the second error in a row, controls run between the rule's executions. */
 #define CHECKED_ERRORS	2

@@ -61,7 +61,8 @@ def test_an_upgrade_keeps_grants_and_opens_the_new_views_to_monitors_only(db):
     privileges = """
         SELECT proname, proacl::text FROM pg_proc WHERE pronamespace = 'pgservo'::regnamespace
         UNION
-        SELECT relname, relacl::text FROM pg_class WHERE relnamespace = 'pgservo'::regnamespace
+        SELECT relname, relacl::text FROM pg_class
+        WHERE relnamespace = 'pgservo'::regnamespace AND relkind <> 'i'
     """
     db.sql(
         "DROP EXTENSION pgservo; DROP SCHEMA pgservo; CREATE EXTENSION pgservo VERSION '1.0';"

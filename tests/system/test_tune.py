@@ -16,7 +16,7 @@ CREATE TABLE wide AS SELECT i AS id, md5(i::text) AS note FROM generate_series(1
 CREATE INDEX ON wide (id);
 ANALYZE wide;
 """
-GAINS = "-- name: gains\nSELECT count(nap(0.2, 0));\n"
+GAINS = "-- name: gains\nSELECT count(DISTINCT nap(0.2, 0));\n"
 LOSES = "-- name: loses\nSELECT count(nap(0, 0.1)) + 1;\n"
 CHANGES_ROWS = "-- name: changes_rows\nSELECT bool_or(nap(0.02, 0));\n"
 
@@ -79,13 +79,16 @@ def test_memory_is_sized_for_the_sessions_that_the_server_shows_or_allows(tune, 
 def test_a_query_that_would_lose_keeps_its_old_values(cli, tune, new_node):
     node = staged(new_node("patched"))
     node.sql("CREATE EXTENSION pgservo")
-    seen = "SELECT bool_or(nap(0.02, 0))"
+    more = "pg_size_bytes(current_setting('work_mem')) > 4 * 1024 * 1024"
+    loses = f"SELECT count(pg_sleep(CASE WHEN {more} THEN 0.1 ELSE 0 END))"
+    seen = f"SELECT bool_or({more}), count(pg_sleep(0.02))"
+    assert tune(node, GAINS + LOSES)["settings"] == {}, "no rule reaches into its function"
 
-    result = tune(node, GAINS + LOSES + CHANGES_ROWS, "--apply", "--yes")
+    result = tune(node, f"{GAINS}{loses};{seen};", "--allow-volatile", "--apply", "--yes")
 
     assert [query["status"] for query in result["queries"]] == ["measured", "shielded", "shielded"]
     assert list(node.stored()) == ["work_mem"]  # Every larger value gains alike.
-    assert (node.value("SELECT nap(0, 0)"), node.value(seen)) == (True, False)
+    assert (node.value("SELECT nap(0, 0)"), node.sql(seen)) == (True, [(False, 1)])
     cli("system", "rollback", "--yes", db=node)
     assert node.sql("SELECT state::text FROM pgservo.rules") == [("reverted",)] * 2
 

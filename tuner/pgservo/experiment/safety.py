@@ -75,6 +75,12 @@ def for_planning(replayer: Replayer, call: Call, author: str | None) -> Call:
     return call
 
 
+def runs_users_code(replayer: Replayer, call: Call) -> bool:
+    """Whether it can call a function written in SQL or a procedural language."""
+    functions = _reach(replayer, [call]).functions
+    return any(_is_users_code(each) and not each.planning_only for each in functions)
+
+
 def _as_role(replayer: Replayer, call: Call, role: str) -> Call | None:
     own = replace(call, settings={**call.settings, "role": role})
     try:

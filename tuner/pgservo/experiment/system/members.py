@@ -7,6 +7,7 @@ from statistics import median, median_low
 
 from pgservo.decide import guard
 from pgservo.decide.features import GATHERS, node_names, shape, sites
+from pgservo.experiment.safety import runs_users_code
 from pgservo.experiment.subject import CONTROL, Case, Subject
 from pgservo.knobs import Settings
 from pgservo.pg.replay import CutOffError
@@ -137,6 +138,8 @@ def members_of(
     weights = [(case, _calls([case]) * _calls(typical) / _calls(chosen)) for case in chosen]
     weights += [(case, _calls([case])) for case in subject.cases if case.heavy][:1]
     shieldable = may_shield and bool(subject.family) and not active
+    # A function sees the server's values, whatever rule its statement has.
+    shieldable = shieldable and not runs_users_code(subject.replayer, subject.call(CONTROL))
     # Samples give only the proportions among a query's calls.
     scale = (subject.query.calls or _calls(subject.cases)) / _calls(subject.cases)
     return [
