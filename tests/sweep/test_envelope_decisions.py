@@ -72,10 +72,18 @@ def test_it_grows_over_gains_and_ties_and_stops_short_of_a_loss():
 
 
 def test_it_does_not_grow_along_an_estimate_on_which_a_value_lost():
+    def of(a=1000, b=20):
+        return Point("custom", {"a": a, "b": b}, 10.0)
+
+    gains, ties = [of(a=2000), of(b=900)], [of(a=500), of(b=1)]
+    assert envelope.trusted([of()], gains, ties, []) == (gains, ties)
+    assert envelope.trusted([of()], gains, ties, [of(a=90_000)]) == (gains[1:], ties[1:])
+    assert envelope.trusted([of()], gains, ties, [of()]) == ([], [])
+
+
+def test_it_does_not_grow_to_another_limit():
     gains, ties = [at(2000), at(1000, limit=900)], [at(500), at(1000, limit=1)]
-    assert envelope.trusted([at(1000)], gains, ties, []) == (gains, ties)
-    assert envelope.trusted([at(1000)], gains, ties, [at(90_000)]) == (gains[1:], ties[1:])
-    assert envelope.trusted([at(1000)], gains, ties, [at(1000)]) == ([], [])
+    assert envelope.trusted([at(1000)], gains, ties, []) == (gains[:1], ties[:1])
 
 
 def test_a_loser_can_be_told_by_its_cost_alone():

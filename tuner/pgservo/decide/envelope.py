@@ -87,10 +87,11 @@ def trusted(
     """The gains and ties that speak for the values around them, which were not tried.
 
     Where a value lost, others with like estimates may too, whatever one of them did. So nothing
-    counts that differs from the proved values in such an estimate.
+    counts that differs from the proved values in such an estimate. Nor does another LIMIT, whose
+    time depends on where the rows of the one value tried happen to lie.
     """
     names = {name for point in proved for name in point.rows}
-    risky: set[str] = set()
+    risky = {name for name in names if name.partition("#")[0] == "LIMIT"}
     for bad in lost:
         own = min(proved, key=lambda point: distance(point, bad))
         shared = own.rows.keys() & bad.rows.keys()
