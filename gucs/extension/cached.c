@@ -80,16 +80,19 @@ servo_retire_plans(bool (*test) (PlannedStmt *, void *), void *context)
 	}
 }
 
-/* The plan cache passes the planner its own copy of a statement's text. */
+/*
+ * Is this a prepared statement that has had a plan before?  The plan cache
+ * passes the planner its own copy of the text.
+ */
 bool
-servo_is_prepared(const char *text)
+servo_is_replanned(const char *text)
 {
 	dlist_iter	iter;
 
 	foreach_source(iter)
 	{
 		if (source_at(iter)->query_string == text)
-			return true;
+			return source_at(iter)->generation > 0;
 	}
 	return false;
 }

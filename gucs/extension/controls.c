@@ -51,9 +51,9 @@
 #define LN_LOSS			0.92
 #define TRIP_TOTAL		10.0
 
-/* From the second error in a row, controls run between the rule's executions. */
+/* From the second error in a row, a coin puts controls between the executions. */
 #define CHECKED_ERRORS	2
-#define TRIP_ERRORS		7
+#define TRIP_PASSED		8		/* controls that succeed among them */
 #define TRIP_UNCHECKED	10
 #define RESPITE			100		/* errors in a row let pass once a control fails */
 
@@ -61,6 +61,7 @@
 #define OVER_PROOF		6.0
 #define OVER_SLOWEST	2.5
 #define OVER_CALLS		30
+#define TIMEOUT_CALLS	3		/* that one timeout counts as */
 
 /* A control that was planned may never run. */
 #define PATIENCE_MS		50.0
@@ -234,7 +235,7 @@ void
 controls_add_rule(Controls *controls, ControlsTime time, ControlsBar bar, double overhead_ms,
 				  double coin)
 {
-	controls->errors = 0;
+	controls->errors = controls->passed = 0;
 	controls->credit_ms += BUDGET * time.ms;
 	follow_rule(controls, time);
 	if (bar != CONTROLS_ALLOWED)
@@ -265,7 +266,10 @@ controls_add_control(Controls *controls, ControlsTime time, double overhead_ms, 
 
 	/* The errors have left no time of the rule's to compare it with. */
 	if (controls->errors >= CHECKED_ERRORS)
+	{
+		controls->passed++;
 		return;
+	}
 	controls->control = time;
 	controls->control_unpaired = true;
 	weigh_pair(controls);
@@ -274,22 +278,29 @@ controls_add_control(Controls *controls, ControlsTime time, double overhead_ms, 
 
 /* An execution failed in a way that its plan could have caused. */
 void
-controls_add_error(Controls *controls, bool is_control, ControlsBar bar)
+controls_add_error(Controls *controls, bool is_control, ControlsBar bar, double coin)
 {
-	bool		unchecked = controls->due || controls->busy_until > 0;
-
 	if (is_control)
 	{
 		controls->errors = -RESPITE;
+		controls->passed = 0;
 		controls->reserved_ms = controls->busy_until = 0;
 		return;
 	}
 
-	/* It counts only if the control that the last one asked for has succeeded. */
-	if (bar != CONTROLS_ALLOWED || controls->errors < CHECKED_ERRORS || !unchecked)
+	if (controls->errors < TRIP_UNCHECKED)
 		controls->errors++;
-	if (controls->errors >= (bar == CONTROLS_ALLOWED ? TRIP_ERRORS : TRIP_UNCHECKED))
+	if (bar == CONTROLS_ALLOWED ? controls->passed >= TRIP_PASSED : controls->errors >= TRIP_UNCHECKED)
 		controls->verdict = CONTROLS_ERRORS;
 	else if (controls->errors >= CHECKED_ERRORS && bar == CONTROLS_ALLOWED)
-		controls->due = true;
+		controls->due |= coin < 0.5;
+}
+
+/* A rule with no controls reached a timeout that the stock plan stayed within. */
+void
+controls_add_timeout(Controls *controls)
+{
+	controls->over_proof += TIMEOUT_CALLS;
+	if (controls->over_proof >= OVER_CALLS)
+		controls->verdict = CONTROLS_SLOWER_THAN_PROOF;
 }

@@ -75,6 +75,7 @@ typedef struct Controls
 	double		total_score;	/* that they are slower in total */
 	int			over_proof;
 	int			errors;			/* of the rule in a row, and of no control */
+	int			passed;			/* controls that succeeded among them */
 } Controls;
 
 extern void controls_init(Controls *controls, const ControlsProof *proof);
@@ -84,6 +85,7 @@ extern void controls_add_rule(Controls *controls, ControlsTime time, ControlsBar
 							  double overhead_ms, double coin);
 extern void controls_add_control(Controls *controls, ControlsTime time, double overhead_ms,
 								 double coin);
-extern void controls_add_error(Controls *controls, bool is_control, ControlsBar bar);
+extern void controls_add_error(Controls *controls, bool is_control, ControlsBar bar, double coin);
+extern void controls_add_timeout(Controls *controls);
 
 #endif							/* PGSERVO_CONTROLS_H */

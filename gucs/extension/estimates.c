@@ -83,10 +83,12 @@ note_limit(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input, RelOpt
 
 	if (prev_upper_paths)
 		prev_upper_paths(root, stage, input, output, extra);
-	if (collecting && stage == UPPERREL_FINAL &&
-		(root->parse->limitCount || root->parse->limitOffset))
-		add_estimate("LIMIT", (double) Max(final->count_est, 0) +
-					 (collecting->with_offsets ? Max(final->offset_est, 0) : 0));
+	if (!collecting || stage != UPPERREL_FINAL ||
+		!(root->parse->limitCount || root->parse->limitOffset))
+		return;
+	collecting->left_out_offset |= root->parse->limitOffset && !collecting->with_offsets;
+	add_estimate("LIMIT", (double) Max(final->count_est, 0) +
+				 (collecting->with_offsets ? Max(final->offset_est, 0) : 0));
 }
 
 void

@@ -148,6 +148,15 @@ is_too_slow(const Controls *controls)
 		(TransactionTimeout > 0 && ms > TransactionTimeout / 2.0);
 }
 
+/* Was it cut off by a timeout that, by its proof, the stock plan would have met? */
+static bool
+is_timeout(const Controls *controls, double ms)
+{
+	int			timeout = StatementTimeout > 0 ? StatementTimeout : TransactionTimeout;
+
+	return timeout > 0 && ms > 0.8 * timeout && controls->proof.baseline_ms < timeout;
+}
+
 /* Is the execution that is about to be planned or started a control? */
 bool
 servo_guard_take_control(int64 queryid, const ServoRule *rule, ServoOrder order)
@@ -238,6 +247,9 @@ servo_guard_begin(ServoGuard *guard, PlannedStmt *stmt, const ServoRule *rule)
 	guard->overhead_ms = PLANNINGS_PER_CONTROL *
 		(servo_marked(stmt->invalItems, SERVO_MARK_REPLANNING_US) / 1000.0);
 
+	/* If the plan runs again, it was cached after all. */
+	servo_rename_mark(stmt->invalItems, SERVO_MARK_PLANNING_US, SERVO_MARK_REPLANNING_US);
+
 	bucket = bucket_of(&guard->key);
 	if (find_entry(bucket, &guard->key) == NULL)
 		add_entry(bucket, &guard->key, rule);
@@ -276,7 +288,9 @@ report(const ServoGuard *guard, PlannedStmt *stmt, double ms, const ServoOutcome
 		if (ending == OUT_OF_RESOURCES)
 			entry->controls.verdict = CONTROLS_RESOURCES;
 		else if (ending == BAD_DATA)
-			controls_add_error(&entry->controls, guard->is_control, entry->bar);
+			controls_add_error(&entry->controls, guard->is_control, entry->bar, coin);
+		else if (outcome == NULL && entry->bar != CONTROLS_ALLOWED && is_timeout(&entry->controls, ms))
+			controls_add_timeout(&entry->controls);
 		else
 			add_time(entry, guard, time, coin);
 		if (outcome && !guard->is_control)

@@ -139,7 +139,7 @@ extern void servo_functions_init(void);
 
 extern void servo_find_cached_plans(void);
 extern void servo_retire_plans(bool (*test) (PlannedStmt *, void *), void *context);
-extern bool servo_is_prepared(const char *text);
+extern bool servo_is_replanned(const char *text);
 extern void servo_retire_plan(PlannedStmt *stmt);
 extern void servo_note_planning(int64 queryid, List *marks, uint32 cost_version);
 
@@ -223,6 +223,7 @@ typedef enum ServoMark
 
 extern List *servo_mark(List *marks, ServoMark mark, uint32 value);
 extern uint32 servo_marked(List *marks, ServoMark mark);
+extern void servo_rename_mark(List *marks, ServoMark from, ServoMark to);
 extern List *servo_mark_relations(Query *query);
 extern uint32 servo_hash_relations(List *marks);
 extern List *servo_marked_relations(List *marks);

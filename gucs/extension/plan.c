@@ -119,6 +119,16 @@ servo_marked(List *marks, ServoMark mark)
 	return 0;
 }
 
+void
+servo_rename_mark(List *marks, ServoMark from, ServoMark to)
+{
+	foreach_node(PlanInvalItem, item, marks)
+	{
+		if (item->cacheId == OTHER_MARKS + (int) from)
+			item->cacheId = OTHER_MARKS + to;
+	}
+}
+
 /* Tells apart the statements of one query id that use different relations. */
 uint32
 servo_hash_relations(List *marks)

@@ -156,8 +156,10 @@ try_rule(Planning *planning, const ServoRule *rule, Query *query, PlannedStmt *s
 	PlannedStmt *ruled = plan_under(planning, query, &rule->plan, false);
 	bool		rehearsed = rule->number == SERVO_REHEARSAL;
 
-	planning->cost_ratio = Max(ruled->planTree->total_cost, 0.01) /
-		Max(stock->planTree->total_cost, 0.01);
+	/* Costs depend on the OFFSET too. */
+	if (!planning->estimates.left_out_offset)
+		planning->cost_ratio = Max(ruled->planTree->total_cost, 0.01) /
+			Max(stock->planTree->total_cost, 0.01);
 	if (planning->cost_ratio > highest_ratio)
 		return skip_rule(planning, stock, SERVO_SKIP_ENVELOPE);
 	if ((planning->options & CURSOR_OPT_FAST_PLAN) &&
@@ -229,7 +231,7 @@ plan_stock_first(Planning *planning)
 	mark(planning, SERVO_MARK_OFFER, offer.version);
 	chosen = choose_plan(planning, offer.rules, query, stock);
 
-	reused = planning->params == NULL && servo_is_prepared(planning->text);
+	reused = planning->params == NULL && servo_is_replanned(planning->text);
 	mark(planning, reused ? SERVO_MARK_REPLANNING_US : SERVO_MARK_PLANNING_US,
 		 Min((servo_clock() - began) * 1e6, PG_INT32_MAX));
 	return chosen;

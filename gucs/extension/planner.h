@@ -16,7 +16,7 @@ typedef struct ServoReport
 {
 	ServoPlanMode mode;
 	List	   *estimates;
-	double		cost_ratio;		/* 0 if it was planned only once */
+	double		cost_ratio;		/* 0 if it was not compared */
 } ServoReport;
 
 /* planner.c */
@@ -29,6 +29,7 @@ typedef struct ServoEstimates
 {
 	MemoryContext context;		/* holds the list */
 	bool		with_offsets;	/* does an OFFSET count with its LIMIT? */
+	bool		left_out_offset;
 	List	   *list;			/* of ServoEstimate */
 } ServoEstimates;
 

@@ -211,6 +211,7 @@ def test_a_malformed_envelope_is_refused(extension_server, envelope):
 def test_where_the_order_has_ties_every_page_gets_one_plan(app):
     pages = "SELECT account, count(*) FROM ev GROUP BY account LIMIT 100 OFFSET {}"
     first = pages.format(0)
-    keep_rule(app, first, {"enable_hashagg": False}, envelope=[region(app, first)])
+    keep_rule(app, first, {"enable_hashagg": False}, envelope=[region(app, first, cost_ratio=0)])
+    assert {verdict(app, pages.format(100 * n)) for n in range(3)} == {"applied"}
     listed = [row for n in range(3) for row in app.execute(pages.format(100 * n))]
     assert sorted(listed) == app.execute(f"{pages.partition('LIMIT')[0]} ORDER BY 1").fetchall()

@@ -144,3 +144,21 @@ def test_a_call_that_ends_its_session_is_counted(extension_db, app):
     with pytest.raises(psycopg.errors.AdminShutdown):
         extension_db.connect().execute(sql)
     wait_until(lambda: guard(app)["calls"] == 1, "the call to be counted")
+
+
+def test_a_rule_with_no_controls_is_suspended_if_it_keeps_reaching_the_timeout(app):
+    app.execute("UPDATE harm SET seconds = 60")
+    keep_rule(app, HARMED, *PLAN_RULE, evidence={"baseline_ms": 150, "candidate_ms": 100})
+    for _ in range(15):
+        with suppress(psycopg.errors.QueryCanceled):
+            app.execute(f"SET LOCAL statement_timeout = 200; {HARMED}")
+    assert guard(app)["suspended"] == "slower_than_proof"
+
+
+def test_a_client_that_retries_with_a_good_value_does_not_cost_the_rule(app):
+    sql = "SELECT 1 / ({} + 0 * seconds::int) FROM harm"
+    keep_rule(app, sql.format(1), *PLAN_RULE, evidence={"baseline_ms": 1e3, "candidate_ms": 1})
+    for divisor in [0, 0, 1] + [0, 1] * 7:
+        with suppress(psycopg.DataError):
+            app.execute(sql.format(divisor))
+    assert guard(app)["suspended"] is None
