@@ -72,6 +72,15 @@ def test_the_proved_value_gains_and_the_commonest_keeps_its_plan(events, sweep_o
     assert not is_stock(events, FIRST.format(7))
 
 
+def test_recommend_repeats_a_sweep_only_for_values_like_its_own(events, sweep_one, cli, tmp_path):
+    entry = sweep_one(events, {"sql": FIRST.format(7)})
+    (tmp_path / "two.sql").write_text(f"{FIRST.format(7)};{FIRST.format(1)};")
+    swept, common = cli.json("recommend", "two.sql", db=events)["queries"]
+    assert (swept["evidence"], swept["settings"]) == ("measured", entry["settings"])
+    assert set(entry["warnings"]) <= set(swept["reasons"])
+    assert common["settings"] == {}
+
+
 def test_a_rule_stops_when_its_table_grows_and_a_sweep_says_so(events, sweep_one):
     sweep_one(events, {"sql": FIRST.format(7)}, *APPLY)
     events.sql("INSERT INTO ev SELECT -g, 7 FROM generate_series(1, 100000) AS g; ANALYZE ev")

@@ -3,6 +3,7 @@
 import pytest
 
 from pgservo.decide.system.moves import lies_beyond
+from tests.extension.helpers import keep_rule
 
 # STABLE, so that it may be replayed. It takes one time at 4MB of work_mem and another above.
 STAGE = """
@@ -132,3 +133,10 @@ def test_settings_that_need_a_restart_are_only_estimates(tune, new_node):
 def test_a_bad_move_rules_out_only_going_further_the_same_way():
     assert lies_beyond((2, 0), (1, 0))
     assert not any(lies_beyond(steps, (2, 0)) for steps in [(1, 0), (-2, 0), (2, 1), (0, 2)])
+
+
+def test_a_call_outside_its_rules_envelope_is_measured_without_the_rule(tune, extension_db):
+    conn = staged(extension_db).connect()
+    nowhere = [{"plan": "custom", "rows": {"other": [1, 1]}}]
+    keep_rule(conn, LOSES.rstrip(";\n"), {"work_mem": "4MB"}, envelope=nowhere)
+    assert tune(extension_db, GAINS + LOSES)["settings"] == {}

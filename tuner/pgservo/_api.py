@@ -7,7 +7,7 @@ from functools import cache
 from pgservo.decide.advice import advise
 from pgservo.decide.guard import Situation
 from pgservo.errors import InputError
-from pgservo.knobs import Settings, catalog
+from pgservo.knobs import CUSTOM_PLANS, Settings, catalog
 from pgservo.pg import borrowed
 from pgservo.pg.connection import Driver, Params
 from pgservo.readers.plans import plan_from_explain
@@ -55,6 +55,6 @@ def applied(conn: Driver, advice: Advice | Settings) -> AbstractContextManager[N
     settings = advice.settings if isinstance(advice, Advice) else advice
     if not isinstance(settings, Mapping):
         raise InputError(f"Expected advice or settings, and got {type(advice).__qualname__}.")
-    if foreign := sorted(settings.keys() - catalog().keys()):
+    if foreign := sorted(settings.keys() - catalog().keys() - CUSTOM_PLANS.keys()):
         raise InputError(f"pgservo does not tune {', '.join(foreign)}.", "Use SET LOCAL for that.")
     return borrowed.holding(conn, {name: str(value) for name, value in settings.items()})

@@ -12,6 +12,9 @@ from pgservo.units import parse_size
 Settings = Mapping[str, str]
 """Setting names and their values, as SET takes them."""
 
+CUSTOM_PLANS: Settings = {"plan_cache_mode": "force_custom_plan"}
+"""A proof may add this to a winner. The search does not try it, so it is in no catalog."""
+
 
 @dataclass(frozen=True)
 class Knob:

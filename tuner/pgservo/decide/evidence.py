@@ -1,13 +1,16 @@
 """Advice from something other than a plan: a sweep's result, or a statement's counters."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 from pgservo.decide import outline
 from pgservo.decide.advice import NO_ROOM, unpromising
+from pgservo.decide.envelope import ROWS_MARGIN, Point, distance
 from pgservo.decide.features import same_plan
 from pgservo.decide.guard import Situation
-from pgservo.knobs import amount, catalog
+from pgservo.knobs import CUSTOM_PLANS, amount, catalog
 from pgservo.records.advice import Advice, Step
+from pgservo.records.plan import Plan
 from pgservo.records.server import Server
 from pgservo.records.statements import Usage
 from pgservo.records.tuning import Budget, Tuning
@@ -21,13 +24,33 @@ def from_sweep(tuning: Tuning, day: str, now: Situation, same_values: bool) -> A
         tried = f"The sweep of {day} tried {len(tuning.trials)} candidates, and proved no gain."
         return Advice("measured", notes=(tried,))
     trial = tuning.finalist
-    if trial.extra_memory > now.budget.memory or not all(map(now.can_set, tuning.settings)):
+    knobs = tuning.settings.keys() - CUSTOM_PLANS.keys()
+    if trial.extra_memory > now.budget.memory or not all(map(now.can_set, knobs)):
+        return None
+    # One query id covers values for which the same settings are far slower.
+    if same_values and tuning.plan and not _like_estimates(tuning.plan, now.plan):
         return None
     interval = " ({:.2f} to {:.2f})".format(*tuning.interval) if tuning.interval else ""
     proof = f"The sweep of {day} proved it {tuning.speedup:.2f}x faster{interval}."
     reason = " ".join([proof, *trial.candidate.reasons])
     step = Step(tuning.settings, reason, trial.candidate.node, max(0, trial.extra_memory))
-    return Advice("measured", dict(tuning.settings), (step,))
+    return Advice("measured", dict(tuning.settings), (step,), notes=tuple(tuning.warnings))
+
+
+def _like_estimates(earlier: Plan, now: Plan) -> bool:
+    one, other = _estimates(earlier), _estimates(now)
+    shared = one.keys() & other.keys()
+    points = (Point("custom", {name: rows[name] for name in shared}) for rows in (one, other))
+    return distance(*points) <= ROWS_MARGIN
+
+
+def _estimates(plan: Plan) -> dict[str, float]:
+    """The rows expected of each relation, and of the whole."""
+    rows = defaultdict(float, {"": plan.root.estimated_rows or 0})
+    for node in plan.root.walk():
+        if node.relation:
+            rows[node.relation] += node.estimated_rows or 0
+    return rows
 
 
 def from_counters(advice: Advice, usage: Usage, server: Server, budget: Budget) -> Advice:

@@ -9,8 +9,8 @@ from pgservo.decide.envelope import holds
 from pgservo.drivers.sweep import QUERY_TROUBLE
 from pgservo.experiment.prober import SAME_PLAN, Prober, describe_change, point
 from pgservo.experiment.probes import Probe, samples
-from pgservo.experiment.subject import CONTROL, CUSTOM_PLANS, Case, Subject, for_planner
-from pgservo.knobs import Settings, describe
+from pgservo.experiment.subject import CONTROL, Case, Subject, for_planner
+from pgservo.knobs import CUSTOM_PLANS, Settings, describe
 from pgservo.records.rule import Rule
 from pgservo.records.tuning import Budget, Tuning
 

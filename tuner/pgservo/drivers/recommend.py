@@ -169,7 +169,7 @@ class _Adviser:
         day, tuning = found
         advice = from_sweep(tuning, day, situation, same_values=not _lacks_values(query))
         if advice is None:
-            notes.append(f"The sweep of {day} no longer fits its plan, server or budget.")
+            notes.append(f"The sweep of {day} no longer fits its values, plan, server or budget.")
         return advice
 
     def _observed(self, query: Query, notes: list[str]) -> Plan | None:

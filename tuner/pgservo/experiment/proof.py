@@ -11,9 +11,9 @@ from pgservo.experiment.admission import SkipError
 from pgservo.experiment.plan_cache import may_force_custom_plans
 from pgservo.experiment.prober import OutOfTimeError, Prober, describe_change, point
 from pgservo.experiment.probes import Probe
-from pgservo.experiment.subject import CONTROL, CUSTOM_PLANS, Case, Subject, for_planner
+from pgservo.experiment.subject import CONTROL, Case, Subject, for_planner
 from pgservo.experiment.ways import Ways, losing_values
-from pgservo.knobs import Settings, describe
+from pgservo.knobs import CUSTOM_PLANS, Settings, describe
 from pgservo.pg.connection import ServerError
 from pgservo.pg.replay import CutOffError
 from pgservo.records.tuning import Budget, Candidate, Pair, Trial, Tuning

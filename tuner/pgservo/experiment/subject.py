@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pgservo.decide.guard import Situation
-from pgservo.knobs import Settings, catalog
+from pgservo.knobs import CUSTOM_PLANS, Settings, catalog
 from pgservo.pg.capabilities import read_settings
 from pgservo.pg.replay import Call, Mode, Replayer, Run
 from pgservo.readers.plans import plan_from_explain
@@ -16,7 +16,6 @@ from pgservo.records.tuning import Budget
 from pgservo.records.workload import Query
 
 CONTROL: Settings = {}
-CUSTOM_PLANS: Settings = {"plan_cache_mode": "force_custom_plan"}
 
 
 def for_planner(settings: Settings) -> Settings:

@@ -9,8 +9,8 @@ from pgservo.experiment.plan_cache import always_generic, goes_generic, may_forc
 from pgservo.experiment.prober import OutOfTimeError, Prober, point
 from pgservo.experiment.probes import Probe, other_values, samples, sibling_calls
 from pgservo.experiment.regions import Regions, Result
-from pgservo.experiment.subject import CUSTOM_PLANS, Subject, for_planner
-from pgservo.knobs import Settings
+from pgservo.experiment.subject import Subject, for_planner
+from pgservo.knobs import CUSTOM_PLANS, Settings
 from pgservo.pg.connection import ServerError
 from pgservo.pg.replay import Mode
 from pgservo.records.rule import Envelope

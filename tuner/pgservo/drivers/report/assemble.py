@@ -43,7 +43,7 @@ def make_report(
         rules = _journalled_rules(sources.changes)
 
     veil = veil_for((tuning for _, tuning in sources.tunings), files, literals)
-    queries = query_results(sources, {rule.queryid: rule for rule in rules}, veil)
+    queries = query_results(sources, rules, veil)
     report.totals = totals.totals(queries, sources.saved_ms)
     report.ms_by_step, report.search = totals.ms_by_step(queries), totals.search_progress(queries)
     report.queries = [replace(query, steps=query.steps[:_STEPS_EACH]) for query in queries]

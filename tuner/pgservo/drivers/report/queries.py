@@ -1,6 +1,7 @@
 """Each query's result: from its latest sweep, or else from the evidence that its rule carries."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime
 from statistics import median
 
@@ -12,19 +13,36 @@ from pgservo.records.rule import Rule
 from pgservo.records.tuning import Tuning
 
 
-def query_results(sources: Sources, rules: Mapping[int, Rule], veil: Veil) -> list[QueryResult]:
+def query_results(sources: Sources, rules: Sequence[Rule], veil: Veil) -> list[QueryResult]:
     """The largest saving first, then the slowest query."""
-    results = [_swept(at, tuning, sources, rules, veil) for at, tuning in sources.tunings]
-    proved = {str(q): rule for q, rule in rules.items() if rule.evidence.get("candidate_ms")}
+    in_force = defaultdict(list)
+    for rule in rules:
+        if rule.in_force:
+            in_force[rule.queryid].append(rule)
+    proved = {r.key: r for r in rules if r.in_force and r.evidence.get("candidate_ms")}
+
     # A query counts once. Its rule speaks for it, unless a sweep proved it or a later gain.
-    for result in results:
-        rule = proved.get(result.queryid or "")
-        if rule and (result.in_force or (result.after_ms and _later(result.at, rule.changed_at))):
-            del proved[str(rule.queryid)]
-    ruled = {queryid: rule for queryid, rule in proved.items() if rule.in_force}
-    results = [result for result in results if result.queryid not in ruled]
-    results += [_proved(rule, sources, veil) for rule in ruled.values()]
+    swept = []
+    for at, tuning in sources.tunings:
+        own = [rule for rule in in_force[tuning.queryid or 0] if _is_for(rule, tuning)]
+        result = _swept(at, tuning, sources, own, veil)
+        swept.append((result, own))
+        for rule in own:
+            same = rule.all_settings == tuning.settings
+            if same or (result.after_ms and _later(result.at, rule.changed_at)):
+                proved.pop(rule.key, None)
+    results = [
+        result
+        for result, own in swept
+        if result.in_force or not any(rule.key in proved for rule in own)
+    ]
+    results += [_proved(rule, sources, veil) for rule in proved.values()]
     return sorted(results, key=lambda result: (-result.saved_ms, -(result.before_ms or 0)))
+
+
+def _is_for(rule: Rule, tuning: Tuning) -> bool:
+    """Rather than for another tenant's statement with the same id."""
+    return not (rule.relations and tuning.relations) or set(rule.relations) == set(tuning.relations)
 
 
 def _later(one: str | None, other: str | None) -> bool:
@@ -32,9 +50,8 @@ def _later(one: str | None, other: str | None) -> bool:
 
 
 def _swept(
-    at: str, tuning: Tuning, sources: Sources, rules: Mapping[int, Rule], veil: Veil
+    at: str, tuning: Tuning, sources: Sources, in_force: Sequence[Rule], veil: Veil
 ) -> QueryResult:
-    rule = rules.get(tuning.queryid or 0)
     failed = tuning.verdict == "failed" and not tuning.reasons[0].startswith("Not run: ")
     result = QueryResult(
         veil.prose(tuning.name),
@@ -42,7 +59,7 @@ def _swept(
         tuning.verdict or "unfinished",
         before_ms=tuning.baseline_ms,
         at=at,
-        in_force=bool(rule and rule.in_force and rule.all_settings == tuning.settings),
+        in_force=any(rule.all_settings == tuning.settings for rule in in_force),
         settings=tuning.settings,
         reasons=[(veil.error if failed else veil.prose)(reason) for reason in tuning.reasons],
         warnings=[veil.prose(warning) for warning in tuning.warnings],

@@ -8,7 +8,7 @@ from statistics import median, median_low
 from pgservo.decide import guard
 from pgservo.decide.features import GATHERS, node_names, shape, sites
 from pgservo.experiment.safety import runs_users_code
-from pgservo.experiment.subject import CONTROL, Case, Subject
+from pgservo.experiment.subject import CONTROL, Case, Subject, for_planner
 from pgservo.knobs import Settings
 from pgservo.pg.replay import CutOffError
 from pgservo.records.plan import Plan
@@ -130,9 +130,6 @@ def members_of(
     """A few typical calls, which share the weight of all, and a heavy one."""
     found = [rule for rule in rules if rule.queryid in subject.family]
     active = [rule for rule in found if rule.in_force or rule.state == RuleState.TRIAL]
-    ruled = next(({**r.settings, **r.execute_settings} for r in active if r.in_force), {})
-    if ruled.keys() & subject.session.keys():
-        ruled = {}  # The server skips a whole rule when the client has set any part of it.
     typical = [case for case in subject.cases if not case.heavy]
     chosen = typical[:_TYPICAL_CASES]
     weights = [(case, _calls([case]) * _calls(typical) / _calls(chosen)) for case in chosen]
@@ -145,7 +142,19 @@ def members_of(
     return [
         Member(subject, tuning, case, weight * scale, ruled, shieldable, budget, work_memory)
         for case, weight in weights
+        for ruled in [_acting(subject, case, active)]
     ]
+
+
+def _acting(subject: Subject, case: Case, rules: Sequence[Rule]) -> Settings:
+    """The settings of the rule that the server gives this call, if any."""
+    if not rules:
+        return {}
+    call = subject.with_rules(case, {name for rule in rules for name in rule.all_settings})
+    servo = subject.replayer.explain(call, "SERVO")[0]["Servo"]
+    numbered = (rule for rule in rules if rule.number == servo.get("Rule Number"))
+    rule = next((r for r in numbered if r.queryid == servo["Query Identifier"]), None)
+    return for_planner(rule.all_settings) if rule and servo["Rule"] == "applied" else {}
 
 
 def sharing_a_rule(members: Sequence[Member], losers: Collection[Member]) -> set[Member]:
