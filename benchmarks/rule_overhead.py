@@ -1,7 +1,7 @@
 """What the extension costs `pgbench -S`: with rules that do not match, and with a query on trial.
 
     python -m benchmarks.rule_overhead [--protocol simple|prepared] [--prefix DIR] [--rounds N]
-        [--transactions N] [--cores N]
+        [--transactions N] [--cores N] [--against DIR]
 
 The differences are smaller than a machine's drift from one second to the next. So three pgbench
 runs, each on its own server, take turns of 20 ms until they have done the same work. A server's
@@ -31,6 +31,7 @@ WARM_UP = 500
 TURN = 0.02
 
 BARE, RULES, TRIAL = "no library", "1,000 rules that do not match", "the query on trial"
+OTHER = "those rules, on the other install"
 
 ADD_RULES = """
 CREATE EXTENSION pgservo;
@@ -133,6 +134,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--protocol", choices=["simple", "prepared"], default="simple")
     parser.add_argument("--prefix", type=Path, help="an install to use instead of the cached build")
+    parser.add_argument("--against", type=Path, help="another install, to run the rules on too")
     parser.add_argument("--rounds", type=int, default=16)
     parser.add_argument("--transactions", type=int, default=5000, help="for each connection")
     parser.add_argument("--cores", type=int, default=1)
@@ -142,6 +144,8 @@ def main() -> None:
 
     with ExitStack() as stack:
         servers = {n: stack.enter_context(new_server(prefix, n)) for n in (BARE, RULES, TRIAL)}
+        if args.against:
+            servers[OTHER] = stack.enter_context(new_server(args.against, OTHER))
         tried = [run_round(servers, args.protocol, args.transactions) for _ in range(args.rounds)]
 
     rounds = [each for each in tried if each]
@@ -154,6 +158,8 @@ def main() -> None:
             for name, each in costs.items()
         ],
     )
+    if args.against:
+        print(f"With those rules, against the other install: {loss(costs[OTHER], costs[RULES])}.")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@
 #include "catalog/namespace.h"
 #include "execution.h"
 #include "executor/executor.h"
-#include "planner.h"
 #include "storage/ipc.h"
 
 /* The executions that we follow, newest first.  Most are not among them. */
@@ -134,7 +133,6 @@ servo_execution_prepare(ServoExecution *execution, QueryDesc *query, int eflags,
 	bool		guarded = servo_is_kept(match.rule) && (match.applies || match.is_control);
 	bool		real;
 
-	servo_restore_cost(stmt);
 	if (!has_rule && !experiment && !observed && !counted && !explained)
 		return false;
 

@@ -168,10 +168,12 @@ suits_both_arms(PlannedStmt *stmt, const ServoRule *rule, const Terms *terms)
 	const ServoSettings *plan = rule && rule->acts ? &rule->plan : &none;
 	const ServoSettings *control = rule && rule->acts && !terms->is_watch ? &rule->execute : &none;
 
-	return servo_may_alternate(servo_marked(stmt->invalItems, SERVO_MARK_ORDER),
-							   servo_differing_knobs(control, &terms->candidate)) &&
-		servo_memory_has_room(servo_extra_memory(stmt, plan, control)) &&
-		servo_memory_has_room(servo_extra_memory(stmt, plan, &terms->candidate));
+	if (!servo_may_alternate(servo_marked(stmt->invalItems, SERVO_MARK_ORDER),
+							 servo_differing_knobs(control, &terms->candidate)))
+		return false;
+	return !servo_memory_may_run_short(plan->knobs | control->knobs | terms->candidate.knobs) ||
+		(servo_memory_has_room(servo_extra_memory(stmt, plan, control)) &&
+		 servo_memory_has_room(servo_extra_memory(stmt, plan, &terms->candidate)));
 }
 
 /*

@@ -12,6 +12,7 @@
 #include "guard.h"
 #include "match.h"
 #include "nodes/miscnodes.h"
+#include "planner.h"
 #include "utils/fmgrprotos.h"
 #include "utils/plancache.h"
 
@@ -242,8 +243,13 @@ servo_match_plan(PlannedStmt *stmt)
 	List	   *marks = stmt->invalItems;
 	ServoOffer	offer = servo_offer(stmt->queryId, marks);
 	ServoMatch	match = {offer.first, offer.skip};
+	uint32		planned = servo_marked(marks, SERVO_MARK_OFFER);
 
-	if (servo_marked(marks, SERVO_MARK_OFFER) != offer.version)
+	if (likely(planned == 0 && offer.first == NULL))
+		return match;
+
+	servo_restore_cost(stmt);
+	if (planned != offer.version)
 	{
 		servo_retire_plan(stmt);
 		if (offer.rules != NIL)

@@ -80,10 +80,13 @@ def where_it_acts(envelope: Envelope) -> list[str]:
 
 
 def _estimates(region: Region) -> str:
-    largest = sorted(region.rows.items(), key=lambda item: -item[1][1])
+    named = [(name.partition("#")[0], ends) for name, ends in region.rows.items()]
+    # An OFFSET alone gives a LIMIT of 0.
+    shown = [(name, ends) for name, ends in named if name != "LIMIT" or ends[1]]
+    largest = sorted(shown, key=lambda item: -item[1][1])
     parts = [
         f"a LIMIT of {low:,.0f} to {high:,.0f}"
-        if name.partition("#")[0] == "LIMIT"
+        if name == "LIMIT"
         else f"{low:,.0f} to {high:,.0f} rows from {name}"
         for name, (low, high) in largest[:_MOST_NAMES]
     ]
