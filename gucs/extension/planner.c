@@ -319,14 +319,13 @@ servo_report_of(PlannedStmt *stmt)
 	return serial != 0 && serial == report_serial ? &report : NULL;
 }
 
-static PlannedStmt *
+static pg_noinline PlannedStmt *
 plan_statement(Planning *planning)
 {
 	bool		explained = planning->caller == SERVO_CALLER_EXPLAIN_SERVO;
 	ServoOffer	offer;
 	PlannedStmt *stmt;
 
-	planning->marks = servo_mark_relations(planning->query);
 	mark(planning, SERVO_MARK_EXEMPT, servo_caller_is_exempt());
 	offer = servo_offer(planning->queryid, planning->marks);
 	servo_note_planning(planning->queryid, planning->marks, cost_version(&offer));
@@ -348,6 +347,15 @@ plan_statement(Planning *planning)
 	return stmt;
 }
 
+/* Most statements are of no interest, and must be told so with little work. */
+static inline bool
+is_of_interest(const Planning *planning)
+{
+	return servo_find_rules(planning->queryid) != NIL || servo_is_rehearsing() ||
+		planning->caller >= SERVO_CALLER_EXPLAIN ||
+		servo_find_experiment(planning->queryid) || servo_is_observed(planning->queryid);
+}
+
 static PlannedStmt *
 servo_planner(Query *query, const char *text, int options, ParamListInfo params)
 {
@@ -355,9 +363,21 @@ servo_planner(Query *query, const char *text, int options, ParamListInfo params)
 		.query = query, .queryid = query->queryId, .text = text, .options = options,
 		.params = params, .caller = servo_caller(), .estimates.context = CurrentMemoryContext
 	};
-	PlannedStmt *stmt = IsParallelWorker() ? plan_once(&planning, NULL) : plan_statement(&planning);
+	PlannedStmt *stmt = NULL;
 
-	mark(&planning, SERVO_MARK_MERGE_JOIN, servo_counters_eflag() != 0 && servo_has_merge_join(stmt));
+	if (!IsParallelWorker())
+	{
+		planning.marks = servo_mark_relations(query);
+		if (unlikely(is_of_interest(&planning)))
+			stmt = plan_statement(&planning);
+		else
+			servo_note_planning(planning.queryid, planning.marks, 0);
+	}
+	if (stmt == NULL)
+		stmt = plan_under(&planning, query, NULL, false);
+
+	if (servo_counters_eflag() != 0 && servo_has_merge_join(stmt))
+		mark(&planning, SERVO_MARK_MERGE_JOIN, true);
 	stmt->invalItems = stmt->invalItems ? list_concat(stmt->invalItems, planning.marks) : planning.marks;
 	return stmt;
 }

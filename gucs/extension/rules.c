@@ -12,6 +12,7 @@
 #include "postgres.h"
 
 #include "access/genam.h"
+#include "access/heaptoast.h"
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
@@ -55,25 +56,12 @@ const Oid	servo_rule_columns[RULE_COLUMNS] = {
 };
 const Oid	servo_exclusion_columns[EXCLUSION_COLUMNS] = {TEXTOID, TEXTOID};
 
-/* Most rules never match in a given backend, so they are parsed on demand. */
-typedef struct StoredRule
-{
-	int32		number;
-	char	   *state;
-	Jsonb	   *settings;
-	Jsonb	   *execute_settings;
-	ArrayType  *relations;
-	Jsonb	   *envelope;
-	Jsonb	   *evidence;
-	TimestampTz changed_at;
-} StoredRule;
-
+/* Each connection reads all the rules and uses few, so rows are parsed on demand. */
 typedef struct RuleEntry
 {
 	int64		queryid;
-	List	   *stored;
+	List	   *rows;
 	List	   *parsed;
-	bool		changes_plan;	/* does any of them? */
 	bool		outdated;		/* has this transaction changed them since? */
 	char		status;
 } RuleEntry;
@@ -94,7 +82,8 @@ typedef struct RuleCache
 	MemoryContext context;
 	rulemap_hash *rules;		/* NULL if there are none */
 	bool		installed;		/* is the extension in this database? */
-	bool		changes_plans;	/* does any rule? */
+	TupleDesc	rule_desc;
+	int			rule_columns;	/* how many of ours it has */
 	List	   *excluded_roles;
 	List	   *excluded_applications;
 } RuleCache;
@@ -174,11 +163,11 @@ servo_has_columns(Relation relation, const Oid *types, int count)
 
 /* The leading columns of a row.  The rest, up to RULE_COLUMNS, are null. */
 void
-servo_read_row(Relation table, HeapTuple row, int count, Datum *values, bool *nulls)
+servo_read_row(TupleDesc desc, HeapTuple row, int count, Datum *values, bool *nulls)
 {
 	memset(nulls, true, RULE_COLUMNS * sizeof(bool));
 	for (int i = 0; i < count; i++)
-		values[i] = heap_getattr(row, i + 1, RelationGetDescr(table), &nulls[i]);
+		values[i] = heap_getattr(row, i + 1, desc, &nulls[i]);
 }
 
 static bool
@@ -187,7 +176,7 @@ row_changes_plan(Relation table, HeapTuple row)
 	Datum		values[RULE_COLUMNS];
 	bool		nulls[RULE_COLUMNS];
 
-	servo_read_row(table, row, RULE_NUMBER, values, nulls);
+	servo_read_row(RelationGetDescr(table), row, RULE_NUMBER, values, nulls);
 	return servo_row_changes_plan(values, nulls);
 }
 
@@ -264,8 +253,8 @@ entry_for(RuleCache *in, int64 queryid)
 	entry = rulemap_insert(in->rules, queryid, &found);
 	if (!found)
 	{
-		entry->stored = entry->parsed = NIL;
-		entry->changes_plan = entry->outdated = false;
+		entry->rows = entry->parsed = NIL;
+		entry->outdated = false;
 	}
 	return entry;
 }
@@ -302,19 +291,17 @@ servo_broadcast_replan(void)
 }
 
 static bool
-has_plan_rule(PlannedStmt *stmt, void *context)
+has_rule(PlannedStmt *stmt, void *context)
 {
-	RuleEntry  *entry = rulemap_lookup(cache.rules, stmt->queryId);
-
-	return entry && entry->changes_plan;
+	return rulemap_lookup(cache.rules, stmt->queryId) != NULL;
 }
 
 /* Have this backend plan again where a rule can make a difference.  Cannot fail. */
 void
 servo_replan_for_rules(void)
 {
-	if (cache.changes_plans)
-		servo_retire_plans(has_plan_rule, NULL);
+	if (cache.installed && cache.rules)
+		servo_retire_plans(has_rule, NULL);
 }
 
 /* Anyone who may create a schema could make a table of the same name. */
@@ -340,7 +327,7 @@ find_storage(const char *name, const char *before_1_2)
 }
 
 /*
- * Pass each row's leading columns to "take".  False if the table is locked.
+ * Pass each row to "take", with its number of columns.  False if the table is locked.
  *
  * SnapshotSelf keeps the scan out of a serializable transaction's conflict
  * detection.  A commit during the scan can make it miss a row, but that
@@ -348,7 +335,7 @@ find_storage(const char *name, const char *before_1_2)
  */
 static bool
 scan_table(Oid relid, const Oid *types, int count, int count_before_1_2, RuleCache *into,
-		   void (*take) (RuleCache *, Datum *, bool *))
+		   void (*take) (RuleCache *, TupleDesc, HeapTuple, int))
 {
 	Relation	table;
 
@@ -368,13 +355,7 @@ scan_table(Oid relid, const Oid *types, int count, int count_before_1_2, RuleCac
 		HeapTuple	tuple;
 
 		while ((tuple = systable_getnext(scan)) != NULL)
-		{
-			Datum		values[RULE_COLUMNS];
-			bool		nulls[RULE_COLUMNS];
-
-			servo_read_row(table, tuple, count, values, nulls);
-			take(into, values, nulls);
-		}
+			take(into, RelationGetDescr(table), tuple, count);
 		systable_endscan(scan);
 	}
 	if (table)
@@ -384,40 +365,31 @@ scan_table(Oid relid, const Oid *types, int count, int count_before_1_2, RuleCac
 }
 
 static void
-take_rule(RuleCache *into, Datum *values, bool *nulls)
+take_rule(RuleCache *into, TupleDesc desc, HeapTuple row, int count)
 {
-	StoredRule *stored;
+	bool		isnull;
+	Datum		queryid = heap_getattr(row, RULE_QUERYID + 1, desc, &isnull);
 	RuleEntry  *entry;
 
-	if (nulls[RULE_QUERYID] || nulls[RULE_SETTINGS] || nulls[RULE_EXECUTE_SETTINGS] ||
-		nulls[RULE_STATE])
+	if (isnull)
 		return;
+	if (into->rule_desc == NULL)
+		into->rule_desc = CreateTupleDescCopy(desc);
+	into->rule_columns = count;
 
-	stored = palloc0_object(StoredRule);
-	stored->settings = DatumGetJsonbPCopy(values[RULE_SETTINGS]);
-	stored->execute_settings = DatumGetJsonbPCopy(values[RULE_EXECUTE_SETTINGS]);
-	stored->state = TextDatumGetCString(values[RULE_STATE]);
-	stored->number = nulls[RULE_NUMBER] ? 1 : DatumGetInt32(values[RULE_NUMBER]);
-	if (!nulls[RULE_RELATIONS])
-		stored->relations = DatumGetArrayTypePCopy(values[RULE_RELATIONS]);
-	if (!nulls[RULE_ENVELOPE])
-		stored->envelope = DatumGetJsonbPCopy(values[RULE_ENVELOPE]);
-	if (!nulls[RULE_EVIDENCE] && state_acts(stored->state))
-		stored->evidence = DatumGetJsonbPCopy(values[RULE_EVIDENCE]);
-	if (!nulls[RULE_CHANGED_AT])
-		stored->changed_at = DatumGetTimestampTz(values[RULE_CHANGED_AT]);
-
-	entry = entry_for(into, DatumGetInt64(values[RULE_QUERYID]));
-	entry->stored = lappend(entry->stored, stored);
-	entry->changes_plan |= servo_row_changes_plan(values, nulls);
-	into->changes_plans |= entry->changes_plan;
+	entry = entry_for(into, DatumGetInt64(queryid));
+	entry->rows = lappend(entry->rows, HeapTupleHasExternal(row) ?
+						  toast_flatten_tuple(row, desc) : heap_copytuple(row));
 }
 
 static void
-take_exclusion(RuleCache *into, Datum *values, bool *nulls)
+take_exclusion(RuleCache *into, TupleDesc desc, HeapTuple row, int count)
 {
+	Datum		values[RULE_COLUMNS];
+	bool		nulls[RULE_COLUMNS];
 	List	  **list;
 
+	servo_read_row(desc, row, count, values, nulls);
 	if (nulls[0] || nulls[1])
 		return;
 	list = strcmp(TextDatumGetCString(values[0]), "role") == 0 ?
@@ -455,7 +427,7 @@ reload(void)
 		MemoryContextDelete(fresh.context);
 		return false;
 	}
-	if (fresh.changes_plans)
+	if (fresh.installed)
 		servo_find_cached_plans();
 	MemoryContextSetParent(fresh.context, TopMemoryContext);
 	if (cache.context)
@@ -480,35 +452,43 @@ refresh(void)
 	used_stale = false;
 }
 
+/* NULL if the row lacks what every rule has. */
 static ServoRule *
-parse_rule(const StoredRule *stored)
+parse_rule(HeapTuple row)
 {
-	ServoRule  *rule = palloc0_object(ServoRule);
+	Datum		values[RULE_COLUMNS];
+	bool		nulls[RULE_COLUMNS];
+	ArrayType  *relations;
+	ServoRule  *rule;
 
-	rule->number = stored->number;
-	rule->changed_at = stored->changed_at;
-	rule->evidence = stored->evidence;
-	rule->state = stored->state;
+	servo_read_row(cache.rule_desc, row, cache.rule_columns, values, nulls);
+	if (nulls[RULE_SETTINGS] || nulls[RULE_EXECUTE_SETTINGS] || nulls[RULE_STATE])
+		return NULL;
+
+	rule = palloc0_object(ServoRule);
+	rule->number = nulls[RULE_NUMBER] ? 1 : DatumGetInt32(values[RULE_NUMBER]);
+	rule->changed_at = nulls[RULE_CHANGED_AT] ? 0 : DatumGetTimestampTz(values[RULE_CHANGED_AT]);
+	rule->evidence = nulls[RULE_EVIDENCE] ? NULL : DatumGetJsonbP(values[RULE_EVIDENCE]);
+	rule->state = TextDatumGetCString(values[RULE_STATE]);
 	rule->pinned = strcmp(rule->state, "pinned") == 0;
 	rule->acts = state_acts(rule->state);
 	rule->valid =
-		!servo_parse_settings(&stored->settings->root, SERVO_STAGE_PLAN, &rule->plan) &&
-		!servo_parse_settings(&stored->execute_settings->root, SERVO_STAGE_EXECUTE,
-							  &rule->execute);
-	if (stored->envelope && servo_parse_envelope(stored->envelope, &rule->envelope))
-	{
+		!servo_parse_settings(&DatumGetJsonbP(values[RULE_SETTINGS])->root,
+							  SERVO_STAGE_PLAN, &rule->plan) &&
+		!servo_parse_settings(&DatumGetJsonbP(values[RULE_EXECUTE_SETTINGS])->root,
+							  SERVO_STAGE_EXECUTE, &rule->execute);
+	if (!nulls[RULE_ENVELOPE] &&
+		servo_parse_envelope(DatumGetJsonbP(values[RULE_ENVELOPE]), &rule->envelope))
 		rule->valid = false;
-		rule->envelope = NULL;
-	}
 
 	rule->nrelations = -1;
-	if (stored->relations && array_contains_nulls(stored->relations))
+	relations = nulls[RULE_RELATIONS] ? NULL : DatumGetArrayTypeP(values[RULE_RELATIONS]);
+	if (relations && array_contains_nulls(relations))
 		rule->valid = false;
-	else if (stored->relations)
+	else if (relations)
 	{
-		rule->nrelations = ArrayGetNItems(ARR_NDIM(stored->relations),
-										  ARR_DIMS(stored->relations));
-		rule->relations = (Oid *) ARR_DATA_PTR(stored->relations);
+		rule->nrelations = ArrayGetNItems(ARR_NDIM(relations), ARR_DIMS(relations));
+		rule->relations = (Oid *) ARR_DATA_PTR(relations);
 	}
 
 	rule->plan_version = servo_hash_settings(&rule->plan);
@@ -546,13 +526,18 @@ compare_rules(const ListCell *a, const ListCell *b)
 }
 
 static pg_noinline List *
-parse_rules(List *stored_rules)
+parse_rules(List *rows)
 {
 	MemoryContext caller = MemoryContextSwitchTo(cache.context);
 	List	   *rules = NIL;
 
-	foreach_ptr(StoredRule, stored, stored_rules)
-		rules = lappend(rules, parse_rule(stored));
+	foreach_ptr(HeapTupleData, row, rows)
+	{
+		ServoRule  *rule = parse_rule(row);
+
+		if (rule)
+			rules = lappend(rules, rule);
+	}
 	list_sort(rules, compare_rules);
 	MemoryContextSwitchTo(caller);
 	return rules;
@@ -580,7 +565,7 @@ servo_find_rules(int64 queryid)
 		return NIL;
 
 	if (entry->parsed == NIL)
-		entry->parsed = parse_rules(entry->stored);
+		entry->parsed = parse_rules(entry->rows);
 	return entry->parsed;
 }
 

@@ -215,7 +215,9 @@ servo_scope_enter(ServoScope *scope, const ServoSettings *first,
 {
 	ServoKnobSet wanted = (first ? first->knobs : 0) | (second ? second->knobs : 0);
 
-	servo_hide_rule(&scope->hidden);
+	scope->hidden.outer_held = scope->hidden.knobs = 0;
+	if (unlikely(held != 0))
+		servo_hide_rule(&scope->hidden);
 	scope->guc_level = 0;
 	scope->pushed = wanted & ~SERVO_KNOB(SERVO_PLAN_CACHE_MODE);
 
@@ -281,5 +283,7 @@ void
 servo_scope_unwind(const ServoScope *scope)
 {
 	servo_nesting--;
-	servo_restore_rule(&scope->hidden);
+	held = 0;
+	if (unlikely(scope->hidden.outer_held != 0))
+		servo_restore_rule(&scope->hidden);
 }

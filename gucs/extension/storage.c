@@ -140,7 +140,7 @@ pgservo_latest_rows(PG_FUNCTION_ARGS)
 		Datum		values[RULE_COLUMNS];
 		bool		nulls[RULE_COLUMNS];
 
-		servo_read_row(source, tuple, count, values, nulls);
+		servo_read_row(RelationGetDescr(source), tuple, count, values, nulls);
 		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 	}
 	systable_endscan(scan);

@@ -35,7 +35,7 @@ extern const Oid servo_exclusion_columns[EXCLUSION_COLUMNS];
 
 extern Oid	servo_find_relation(const char *name);
 extern bool servo_has_columns(Relation relation, const Oid *types, int count);
-extern void servo_read_row(Relation table, HeapTuple row, int count, Datum *values, bool *nulls);
+extern void servo_read_row(TupleDesc desc, HeapTuple row, int count, Datum *values, bool *nulls);
 extern bool servo_row_changes_plan(const Datum *values, const bool *nulls);
 extern void servo_announce_rule(int64 queryid, bool replan);
 extern void servo_announce_exclusions(void);
