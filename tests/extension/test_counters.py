@@ -57,11 +57,13 @@ def test_explain_and_the_view_give_the_same_counts(patched_db):
 
 def test_a_rules_queue_size_reaches_the_workers(patched_db):
     conn = patched_db.connect()
+    # Each of these 98 rows is 16 times the small queue, so even a quick leader cannot keep up.
+    wide = "SELECT repeat(note, 2000) FROM orders WHERE total > 999.5"
 
     def stalls(size):
         knobs = {"pgservo.tuple_queue_size": size, "parallel_leader_participation": False}
-        set_rule(conn, GATHER, PARALLEL, knobs)
-        return explain(conn, GATHER, "ANALYZE, SERVO")["Plan"]["Servo"]["queue_stalls"]
+        set_rule(conn, wide, PARALLEL, knobs)
+        return explain(conn, wide, "ANALYZE, SERVO")["Plan"]["Servo"]["queue_stalls"]
 
     assert stalls("16MB") == 0 < stalls("4kB")
 
